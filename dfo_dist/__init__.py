@@ -1,0 +1,28 @@
+"""Parallel derivative-free optimization of expensive simulations on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dfo_dist.methods.optimizer import Optimizer
+    from dfo_dist.methods.result import Result
+    from dfo_dist.methods.status import Status
+
+# Names load on first use, so that workers and `dfo-dist --help` import only what they need.
+_HOMES = {
+    "Optimizer": "methods.optimizer",
+    "Result": "methods.result",
+    "Status": "methods.status",
+}
+
+__all__ = ["Optimizer", "Result", "Status"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dfo_dist' has no attribute {name!r}")
+    return getattr(import_module(f"dfo_dist.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

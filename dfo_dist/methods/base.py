@@ -1,0 +1,59 @@
+"""What a method is given, and what it must provide."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from dfo_dist.methods.samples import Proposal, Samples
+from dfo_dist.methods.space import Space
+from dfo_dist.methods.status import Status
+from dfo_dist.surrogates import Array, TrainingJob
+
+
+@dataclass
+class Task:
+    """The problem and the run so far. `workers` may change between calls."""
+
+    space: Space
+    samples: Samples
+    least_squares: bool
+    workers: int
+    noise: bool | float | None  # None: find out; True: there is some; a float: each output's standard deviation
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A method's best point. Under noise, `outputs` and `value` are estimates and not one draw."""
+
+    x: Array
+    outputs: Array
+    value: float
+    noise: float = 0.0  # the standard deviation of one evaluation of `value`
+    standard_error: float = 0.0  # of `value`
+    jacobian: Array | None = None  # of `outputs`, by the free variables
+    minima: tuple[tuple[Array, float], ...] = ()
+    extras: dict[str, Any] = field(default_factory=dict)  # copied into the result
+
+
+class Method(Protocol):
+    """A method reads results from `task.samples`, which may hold any evaluations before it is first called."""
+
+    status: Status | None  # set once the method has finished
+    iterations: int
+
+    def update(self) -> None:
+        """Take in the samples added since the last call, and set `status` if they end the run."""
+
+    def propose(self, count: int) -> list[Proposal]:
+        """At most `count` useful points within the bounds. None at all only if some are pending, or to finish."""
+
+    def training_job(self) -> TrainingJob | None:
+        """Work for the trainer, if there is any. No other job is requested until this one is received."""
+
+    def receive(self, trained: Any) -> None:
+        """Take what the last job returned, or None if it could not be run."""
+
+    def answer(self) -> Answer:
+        """Called only once some evaluation has succeeded."""

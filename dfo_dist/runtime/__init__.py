@@ -1,0 +1,1 @@
+"""The driver, its executors, the trainer, the journal and the accounts."""
