@@ -1,7 +1,11 @@
 """A test problem."""
 
+import json
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds
@@ -9,6 +13,7 @@ from scipy.optimize import Bounds
 from dfo_dist.surrogates import Array
 
 TOLERANCE = 1e-5  # τ: a problem is solved within this share of the way from f* to f(x₀)
+CATALOGUE = Path(__file__).with_name("catalogue.json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,11 @@ class Problem:
     @property
     def n(self) -> int:
         return self.x0.size
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        unbounded = np.full(self.n, np.inf)
+        return (-unbounded, unbounded) if self.bounds is None else (self.bounds.lb, self.bounds.ub)
 
     @property
     def residuals(self) -> Callable[[Array], Array] | None:
@@ -45,3 +55,16 @@ class Problem:
         """The value that solves the problem: no closer to f* than `floor`·|f*|, and no looser than τ = 0.1."""
         gap = self.value(self.x0) - self.f_star
         return self.f_star + min(max(TOLERANCE * gap, floor * abs(self.f_star)), 0.1 * gap)
+
+
+def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
+    """What `python -m benchmarks select` found: the chosen problems of each family, and their f*."""
+    return json.loads(CATALOGUE.read_text())
+
+
+def checksum(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
+def generator(name: str, *seeds: int) -> np.random.Generator:
+    return np.random.default_rng([checksum(name), *seeds])
