@@ -1,5 +1,6 @@
 """What a method is given, and what it must provide."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -21,6 +22,15 @@ class Task:
     workers: int
     noise: bool | float | None  # None: find out; True: there is some; a float: each output's standard deviation
     rng: np.random.Generator
+    quantize: Callable[[Array], Array] | None = None  # from a full vector to the one that the objective would use
+
+    def snap(self, proposal: Proposal) -> None:
+        """Move a proposal, in place, to the point that will really be evaluated. Only rounding crosses a bound."""
+        space = self.space
+        x = np.clip(proposal.x, space.lower, space.upper)
+        if self.quantize is not None:
+            x = np.clip(np.asarray(self.quantize(space.expand(x)), dtype=float)[space.free], space.lower, space.upper)
+        proposal.x[:] = x
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Method(Protocol):
         """Take in the samples added since the last call, and set `status` if they end the run."""
 
     def propose(self, count: int) -> list[Proposal]:
-        """At most `count` useful points within the bounds. None at all only if some are pending, or to finish."""
+        """At most `count` useful points within the bounds. None only to finish, or to await results or a job."""
 
     def training_job(self) -> TrainingJob | None:
         """Work for the trainer, if there is any. No other job is requested until this one is received."""

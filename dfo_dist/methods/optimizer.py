@@ -1,6 +1,7 @@
 """Ask and tell: the methods' one front door, for users and for the driver."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Optimizer:
         Keep restarting, to escape local minima.
     settings
         A `TrustRegionSettings` or a `FiniteDifferenceSettings`.
+    quantize
+        Maps a point to the one that the objective would really use, if it rounds its input.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Optimizer:
         x_scale: ArrayLike | None = None,
         seek_global: bool = False,
         settings: Any = None,
+        quantize: Callable[[Array], Array] | None = None,
     ) -> None:
         self.space = Space.build(x0, bounds, x_scale, least_squares)
         self.least_squares = least_squares
@@ -70,7 +74,8 @@ class Optimizer:
         self._target = target
         self._max_evals = None if max_evals is None else _count(max_evals, "max_evals", np.inf)
         self._samples = Samples(self.space.n)
-        self._task = Task(self.space, self._samples, least_squares, 1, _read_noise(noise), np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        self._task = Task(self.space, self._samples, least_squares, 1, _read_noise(noise), rng, quantize)
         self._most_workers = 1
         self.workers = workers
         self._method = build_method(self._task, method, surrogate, seek_global, settings)
@@ -144,8 +149,9 @@ class Optimizer:
         count = max(self.workers - self.pending, 0) if count is None else _count(count, "count", np.inf, least=0)
         self.workers = max(self.workers, min(count, MAX_WORKERS))
         proposals = self.propose(count)
-        if proposals and (job := self.training_job()) is not None:
+        if count and (job := self.training_job()) is not None:
             self.receive(job.run(self._memory, "cpu"))
+            proposals = proposals or self.propose(count)
         return np.array([proposal.x for proposal in proposals]).reshape(len(proposals), self.space.x0.size)
 
     def tell(self, points: ArrayLike, outputs: Any) -> None:
@@ -193,6 +199,7 @@ class Optimizer:
         else:
             proposals = [] if self.pending else [Proposal(self.space.start, Purpose.START)]
         for proposal in proposals:
+            self._task.snap(proposal)
             self._samples.expect(proposal)
             self._round_of[proposal] = self.rounds + 1
         return [Proposal(self.space.expand(proposal.x), proposal.purpose) for proposal in proposals]

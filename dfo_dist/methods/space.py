@@ -23,6 +23,7 @@ class Space:
     lower: Array
     upper: Array
     scale: Array
+    fallback: Array  # the scale of each variable if its start turns out to say nothing of it
     scale_given: bool
 
     @classmethod
@@ -44,9 +45,10 @@ class Space:
             if not low <= value <= high:
                 raise ValueError(f"x0[{i}] = {value} is outside its bounds [{low}, {high}]")
         automatic = x_scale is None or (isinstance(x_scale, str) and x_scale == "jac")
-        scale = _guess_scale(x, lower, upper) if automatic else _read_scale(x_scale, x.size)
-        free = np.flatnonzero(lower < upper)
-        return cls(x, free, lower[free], upper[free], np.minimum(scale, _width(lower, upper))[free], not automatic)
+        free, width = np.flatnonzero(lower < upper), _width(lower, upper)
+        scales = _guess_scales(x, width) if automatic else (_read_scale(x_scale, x.size),) * 2
+        scale, fallback = (np.minimum(each, width)[free] for each in scales)
+        return cls(x, free, lower[free], upper[free], scale, fallback, not automatic)
 
     @property
     def n(self) -> int:
@@ -116,10 +118,10 @@ def _width(lower: Array, upper: Array) -> Array:
         return upper - lower
 
 
-def _guess_scale(x: Array, lower: Array, upper: Array) -> Array:
+def _guess_scales(x: Array, width: Array) -> tuple[Array, Array]:
     """A variable's own start is the best guess at its size. For a start of zero, the box or else the other starts."""
-    width = _width(lower, upper)
     boxed = width < HUGE_BOUND
     zero = np.abs(x) <= np.where(boxed, NEGLIGIBLE_START * np.minimum(width, 1), 0)
     unit = max(1.0, float(np.median(np.abs(x))))
-    return np.where(zero, np.where(boxed, np.maximum(unit, np.sqrt(unit * width) / 2), unit), np.abs(x))
+    fallback = np.where(boxed, np.maximum(unit, np.sqrt(unit * width) / 2), unit)
+    return np.where(zero, fallback, np.abs(x)), fallback

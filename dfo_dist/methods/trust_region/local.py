@@ -1,0 +1,211 @@
+"""The local model: which evaluations it is fitted to, and what carries over from one fit to the next."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import qr
+
+from dfo_dist._knobs import K
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.trust_region.failures import find_wall
+from dfo_dist.methods.trust_region.subproblem import Region
+from dfo_dist.surrogates import Array, Indices
+from dfo_dist.surrogates.kernel import Error, Kernel, Prior
+from dfo_dist.surrogates.likelihood import CPU, Data, Factorisation, TuningJob, factorise, scan_noise, tune
+from dfo_dist.surrogates.taylor import TaylorModel
+
+EPSILON = float(np.finfo(float).eps)
+MOST_POINTS = 3000
+CHEAP_POINTS = 200  # a fit to more points than this is tuned for fewer iterations
+BLOW_UP = 1e30  # a slope this many times the lower quartile says nothing about the incumbent's surroundings
+LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
+
+
+@dataclass(frozen=True)
+class Local:
+    """A model about the incumbent `x`, in steps of the variables' `scale` and multiples of the outputs' `unit`."""
+
+    x: Array
+    scale: Array
+    unit: float
+    model: TaylorModel
+    region: Region
+    rows: Indices  # the samples that it was fitted to
+    outputs: int
+
+    @property
+    def value_unit(self) -> float:
+        return self.unit**2 if self.model.least_squares else self.unit
+
+    @property
+    def value(self) -> float:
+        return self.model.value * self.value_unit
+
+    def steps(self, points: Array) -> Array:
+        return (points - self.x) / self.scale
+
+    def lengths(self, steps: Array) -> Array:
+        return np.linalg.norm(steps @ self.model.kernel.metric, axis=-1)
+
+    def estimates(self, points: Array) -> tuple[Array, Array]:
+        """The objective at these points, and the standard deviation of its change from the incumbent."""
+        changes, variances = self.model.predict(self.steps(points))
+        return self.value + changes * self.value_unit, self._deviation(variances)
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of one evaluation of the objective here, as the fit sees it."""
+        return float(self._deviation(np.array(self.model.fit.centre_noise * self.model.fit.variance)))
+
+    @property
+    def standard_error(self) -> float:
+        return float(self._deviation(np.array(self.model.centre_variance())))
+
+    def _deviation(self, variance: Array) -> Array:
+        """Of the objective, when this variance is spread evenly over independent outputs."""
+        if self.model.least_squares:
+            variance = (4 * self.model.value * variance + 2 * variance**2) / self.outputs
+        return np.sqrt(variance) * self.value_unit
+
+
+class Modeller:
+    """Fits one descent's models."""
+
+    def __init__(self, task: Task, degree: int, points: int | None, first_row: int = 0) -> None:
+        self._task, self._points, self._first_row = task, points, first_row
+        prior = Prior.build(task.space.n, degree)
+        self._kernel = Kernel(prior, prior.mean)
+        self._rows = np.zeros(0, dtype=np.intp)  # of the last window
+        self._last: Local | None = None
+        self._hessian: Array | None = None  # by the user's variables, in the user's units
+        self._untrained = 0  # samples since the last training job
+
+    def fit(self, row: int, scale: Array, width: int, fresh: int, noisy: bool, doubt: bool) -> Local | None:
+        """A model about the sample `row`, for batches of `width` points, or None if it has no neighbours.
+
+        Tuning takes longer the more samples are `fresh`. With `doubt`, it also looks for unsuspected noise.
+        """
+        samples, space = self._task.samples, self._task.space
+        x, size = samples.x[row], self._window_size(width, noisy)
+        near, truncated = self._nearest(row, scale, size, noisy)
+        failed = np.isnan(samples.values[near])
+        steps = (samples.x[near] - x) / scale
+        wall = find_wall(np.vstack([steps, 0 * x]), np.r_[failed, False])
+        region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
+        rows, steps = near[~failed][::-1], steps[~failed][::-1]
+        if not steps.any():
+            return None
+        outputs = samples.outputs([*rows, row])
+        length = outputs.shape[1]
+        rows, steps, outputs, unit = _tame(rows, steps, outputs)
+        changes, centre = _compress(outputs)
+
+        carried = None
+        if self._hessian is not None and truncated and size < _unknowns(space.n) * K("carry", 1.0):
+            carried = self._hessian * np.outer(scale, scale) / unit
+            changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
+        sizes = np.einsum("ij,ij->i", outputs, outputs)
+        known = EPSILON**2 * sizes
+        if isinstance(self._task.noise, float):
+            known += length * (self._task.noise / unit) ** 2
+        fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt)
+        if fit.misfit == np.inf:
+            return None
+        model = TaylorModel(fit, centre, self._task.least_squares, carried)
+        self._kernel, self._rows, self._untrained = fit.kernel, near, self._untrained + fresh
+        self._last = Local(x, scale, unit, model, region, rows, length)
+        return self._last
+
+    def carry(self, local: Local, hessian: Array) -> None:
+        """Remember a scalar model's curvature, for when the window is too short to determine it."""
+        if not self._task.least_squares and np.isfinite(hessian).all():
+            self._hessian = hessian * local.unit / np.outer(local.scale, local.scale)
+
+    def jacobian(self, local: Local, row: int) -> tuple[Array, Array]:
+        """The outputs that `local` estimates at its centre, the sample `row`, and their Jacobian, in user's units."""
+        model = local.model
+        outputs = self._task.samples.outputs([*local.rows, row]) / local.unit
+        if outputs.shape[1] != model.centre.size:  # undo the compression
+            fit = Factorisation(model.kernel, replace(model.fit.data, changes=outputs[:-1] - outputs[-1]), CPU, model.fit.jitter)
+            model = TaylorModel(fit, outputs[-1], True)
+        return model.centre * local.unit, model.jacobian() * local.unit / local.scale
+
+    def training_job(self) -> TuningJob | None:
+        if self._last is None or self._untrained < K("every", 0.5) * self._task.space.n:
+            return None
+        self._untrained, fit = 0, self._last.model.fit
+        return TuningJob(fit.kernel, fit.data, _affordable(K("job", 6), fit.data))
+
+    def receive(self, job: TuningJob, theta: Array) -> None:
+        """Add what the job learnt to what the fits since then have."""
+        if self._kernel is job.kernel:
+            self._kernel = Kernel(job.kernel.prior, theta)
+
+    def _window_size(self, width: int, noisy: bool) -> int:
+        if self._points is not None:
+            return min(self._points - 1, MOST_POINTS)
+        n, degree = self._task.space.n, self._kernel.prior.degree
+        wanted = K("lswin", 10) * n if self._task.least_squares else K("wq", 1.0) * (n * n + 9 * n + 2)
+        size = max(min(max(wanted, 40) * (K("nwin", 3) if noisy else 1), K("win", CHEAP_POINTS)), K("wn", 8) * n)
+        if degree <= 2 and not noisy:
+            size = K("lowwin", 2) * n * degree
+        return int(min(max(size, 2 * width), MOST_POINTS))
+
+    def _nearest(self, row: int, scale: Array, size: int, noisy: bool) -> tuple[Indices, bool]:
+        """The window, failures included, nearest first; and whether any sample was left out of it."""
+        samples = self._task.samples
+        oldest = self._first_row if self._last is None else max(self._first_row, len(samples) - LOOK_BACK * size)
+        rows = np.union1d(self._rows, np.arange(oldest, len(samples)))
+        distances = np.linalg.norm((samples.x[rows] - samples.x[row]) / scale @ self._kernel.metric, axis=1)
+        keep = (rows != row) & (distances < 1e12)
+        if not noisy:  # a repeat then says nothing, and would hide the noise of rounding
+            keep &= (distances > 0) & (np.array([samples.proposals[i].purpose for i in rows]) != "repeat")
+        rows, distances = rows[keep], distances[keep]
+        ranks = np.argsort(np.argsort(distances))
+        # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
+        chosen = np.argsort(np.minimum(ranks, np.arange(len(rows))[::-1] * (K("agen", 1) if noisy else K("age", 4))))
+        chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[rows[chosen]])), size) + 1][: 3 * size]
+        return rows[chosen[np.argsort(distances[chosen])]], len(chosen) < len(rows)
+
+    def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:
+        kernel, variance = self._kernel, data.slope
+        if self._last is not None:  # the same errors in the user's units, though their reference has moved
+            last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
+            variance, theta = last.variance * ratio, kernel.theta.copy()
+            theta[kernel.prior.index(Error.RELATIVE)] += np.log(data.slope / (last.data.slope * ratio))
+            kernel = Kernel(kernel.prior, theta)
+        fit = factorise(kernel, replace(data, known=data.known / max(variance, 1e-30 * data.slope)))
+        if doubt and fit.misfit < np.inf and self._task.noise is not False:
+            fit = scan_noise(fit)
+        return tune(fit, _affordable(min(K("tun0", 1) + K("tun", 1) * fresh, K("tunmax", 12)), data))
+
+
+def _unknowns(n: int) -> int:
+    return n * (n + 3) // 2
+
+
+def _affordable(evaluations: int, data: Data) -> int:
+    return int(np.ceil(evaluations * min(1, CHEAP_POINTS / len(data.points)) ** 1.5))
+
+
+def _tame(rows: Indices, steps: Array, outputs: Array) -> tuple[Indices, Array, Array, float]:
+    """Drop blow-ups, and divide the outputs by a unit that keeps their squares from overflowing."""
+    changes = np.array([np.abs(each / 2 - outputs[-1] / 2).max() for each in outputs[:-1]])
+    if not changes.any():
+        unit = float(np.abs(outputs[-1]).max()) or 1.0
+    else:
+        unit = float(np.quantile(changes[changes > 0], 0.25, method="lower"))
+    keep = changes <= BLOW_UP * unit
+    if not keep.all():
+        rows, steps, outputs = rows[keep], steps[keep], outputs[np.r_[keep, True]]
+    outputs /= unit
+    return rows, steps, outputs, unit
+
+
+def _compress(outputs: Array) -> tuple[Array, Array]:
+    """The changes from the last row, and that row. Long residuals are rotated into the few dimensions they span."""
+    table = outputs - outputs[-1]
+    table[-1] = outputs[-1]
+    if table.shape[1] > 2 * len(table):
+        table = qr(table.T, mode="raw", overwrite_a=True, check_finite=False)[1].T
+    return table[:-1], table[-1]

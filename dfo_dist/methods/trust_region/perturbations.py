@@ -1,0 +1,51 @@
+"""Perturbations: the points around a trial step that teach the model most about the slope there."""
+
+import numpy as np
+
+from dfo_dist.methods.trust_region.subproblem import Region
+from dfo_dist.surrogates import Array
+from dfo_dist.surrogates.taylor import TaylorModel
+
+
+def directions(rng: np.random.Generator, count: int, n: int) -> Array:
+    normal = rng.standard_normal((count, n))
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
+
+
+def reflect(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
+    """`centre + moves`, with each coordinate that would cross a bound sent toward the side with more room."""
+    above, below = upper - centre, centre - lower
+    room = np.maximum(above, below)
+    turned = np.where(above >= below, 1, -1) * np.where(np.abs(moves) <= room, np.abs(moves), np.abs(moves) % room)
+    return centre + np.where((moves <= above) & (-moves <= below), moves, turned)
+
+
+def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, region: Region) -> Array:
+    """Random feasible points on the ellipsoid about `centre` whose semi-axes are the rows of `shape`."""
+    moves = directions(rng, count, len(centre)) @ shape
+    if region.wall is not None:
+        moves[region.wall.depth(centre + moves) > region.wall.depth(centre - moves)] *= -1
+    return reflect(centre, moves, region.lower, region.upper)
+
+
+def most_informative(model: TaylorModel, planned: Array, pools: list[Array], turns: list[int]) -> Array:
+    """For each of `turns`, the point of that pool with the most variance left, given `planned` and the earlier picks.
+
+    This is a pivoted Cholesky factorisation of the posterior covariance.
+    """
+    points = np.vstack([planned, *pools])
+    covariance, error = model.covariance(points)
+    edges = len(planned) + np.cumsum([0, *map(len, pools)])
+    left, rows = covariance.diagonal().copy(), np.zeros((len(planned) + len(turns), len(points)))
+    chosen = []
+    for i, row in enumerate(rows):
+        pick = i
+        if i >= len(planned):
+            pool = slice(*edges[turns[i - len(planned)] :][:2])
+            pick = pool.start + int(np.argmax(np.nan_to_num(left[pool] / error[pool], nan=-1e300, neginf=-np.inf)))
+            chosen.append(pick)
+        if left[pick] > 0:  # otherwise it is lost in rounding
+            row[:] = (covariance[pick] - rows[:i, pick] @ rows[:i]) / np.sqrt(left[pick] + error[pick])
+            left -= row**2
+        left[pick] = -np.inf
+    return points[chosen]

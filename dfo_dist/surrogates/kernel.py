@@ -1,0 +1,126 @@
+"""The Taylor kernel's hyperparameters, and the prior over them.
+
+For displacements u and u' from the incumbent, with v = u∘stretch and z = v·turn, the kernel is
+
+    k(u, u') = u·u' + Σₖ mixedₖ (z·z')ᵏ + Σₖ separableₖ Σⱼ (vⱼ v'ⱼ)ᵏ.
+
+It is a prior over Taylor expansions: `mixed` weighs each order as a whole, and `separable` adds weight to the terms in
+one variable alone. What the expansion cannot follow is treated as each point's own error; see `Error`.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from dfo_dist._knobs import K
+from dfo_dist.surrogates import Array
+
+
+class Error(IntEnum):
+    """The parts of a point's own variance, by what each is proportional to."""
+
+    ABSOLUTE = 0  # a constant: additive noise
+    RELATIVE = 1  # the squared output: multiplicative noise
+    ROUGH = 2  # the squared distance: kinks
+    WILD = 3  # the squared change of output: blow-ups, which must not ruin the model near the incumbent
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Independent normal priors on the parameters θ. The logarithms of the weights are `design @ θ[:count]`.
+
+    The weights are, in order: the mixed orders from 1 to `degree`, the first omitted order, the separable orders from
+    2, and the errors. The rest of θ is log `stretch`, then the symmetric logarithm of `turn`.
+    """
+
+    n: int
+    degree: int
+    separable: int
+    design: Array
+    mean: Array
+    spread: Array
+    stride: Array  # a typical step when tuning
+
+    @classmethod
+    def build(cls, n: int, degree: int) -> "Prior":
+        separable = min(degree - 1, K("A", 3)) if degree > 2 else 0
+        orders = np.r_[1 : degree + 2, 2 : separable + 2, np.zeros(len(Error))]
+        slot = np.arange(len(orders))
+        mixed, smooth = slot <= degree, orders > 0
+        error = {kind: slot == smooth.sum() + kind for kind in Error}
+        factors = [  # which weights it multiplies, then its mean, spread and stride
+            (smooth, K("amp", 0.0), K("samp", 4.0), 2.0),  # curvature against slope
+            (smooth * (orders - 2), K("dec", -1.0), K("sdec", 2.0), 0.7),  # decay from one order to the next
+            (mixed, 0.0, K("sfull", 3.0), 2.0),
+            (smooth & ~mixed, K("add", 0.0), K("sadd", 4.0), 2.0),
+            *((slot == i, 0.0, K("sdel", 2.0), 2.0) for i in slot[smooth]),  # each order's own deviation
+            *((mixed & (orders >= k), 0.0, K("scut", 2.0), 2.0) for k in range(3, degree + 1)),  # polynomials end
+            (error[Error.ABSOLUTE], -50.0, 15.0, 4.0),
+            (error[Error.RELATIVE], -40.0, 15.0, 4.0),
+            (error[Error.ROUGH], K("rough", -25.0), K("srough", 8.0), 4.0),
+            (error[Error.WILD], K("chg", -20.0), K("schg", 8.0), 4.0),
+        ]
+        design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
+        turn = K("sS", 0.5) / max(1, n / 10) ** K("sSn", 0.5)
+        return cls(
+            n,
+            degree,
+            separable,
+            design.T,
+            np.r_[mean, np.zeros(n + n * n)],
+            np.r_[spread, np.full(n, K("sa", 1.0)), np.full(n * n, turn)],
+            np.r_[stride, np.full(n, K("prea", 0.4)), np.full(n * n, turn * K("preS", 0.5))],
+        )
+
+    @property
+    def count(self) -> int:
+        return self.design.shape[1]
+
+    def index(self, error: Error) -> int:
+        """Where in θ the logarithm of this error's weight is."""
+        return self.count - len(Error) + error
+
+
+class Kernel:
+    """The kernel at one value of θ. Its weights are relative to that of the linear term."""
+
+    def __init__(self, prior: Prior, theta: Array) -> None:
+        self.prior, self.theta = prior, theta
+        self.weights = np.exp(np.clip(prior.design @ theta[: prior.count], -200, 200))
+        self.mixed = np.r_[0, self.weights[: prior.degree]]  # polynomial coefficients
+        self.omitted = float(self.weights[prior.degree])
+        self.separable = self.weights[prior.degree + 1 : -len(Error)]
+        self.errors = self.weights[-len(Error) :]
+        self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
+        self._logs, self._axes = np.linalg.eigh(theta[prior.count + prior.n :].reshape(prior.n, prior.n))
+        self.turn = (self._axes * np.exp(self._logs)) @ self._axes.T
+        self.frame = self.stretch[:, None] * self.turn  # z = u @ frame
+
+    @property
+    def penalty(self) -> float:
+        """The negative logarithm of the prior density."""
+        return float((((self.theta - self.prior.mean) / self.prior.spread) ** 2).sum() / 2)
+
+    @cached_property
+    def metric(self) -> Array:
+        """`frame` with its determinant set to 1. The length of u is that of `u @ metric`."""
+        return self.frame / np.exp(np.log(self.stretch).mean() + self._logs.mean())
+
+    @cached_property
+    def inverse_metric(self) -> Array:
+        return np.linalg.inv(self.metric)
+
+    def with_error(self, error: Error, log_weight: float) -> "Kernel":
+        theta = self.theta.copy()
+        theta[self.prior.index(error)] = log_weight
+        return Kernel(self.prior, theta)
+
+    def chain(self, by_log_weights: Array, by_log_stretch: Array, by_turn: Array) -> Array:
+        """The gradient by θ of a function plus `penalty`, from that function's derivatives by the kernel's parts."""
+        half_gaps = (self._logs[:, None] - self._logs) / 2 + 1e-30
+        exp_slopes = np.exp((self._logs[:, None] + self._logs) / 2) * np.sinh(half_gaps) / half_gaps  # Daleckii–Krein
+        by_log_turn = self._axes @ (self._axes.T @ by_turn @ self._axes * exp_slopes) @ self._axes.T
+        gradient = np.r_[by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2]
+        return gradient + (self.theta - self.prior.mean) / self.prior.spread**2

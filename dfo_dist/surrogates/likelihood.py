@@ -1,0 +1,165 @@
+"""Factorising the Taylor kernel on data, and choosing its hyperparameters by marginal likelihood."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+
+from dfo_dist._knobs import K
+from dfo_dist.surrogates import Array
+from dfo_dist.surrogates.algebra import Algebra, TorchAlgebra, derivative, diagonal, horner
+from dfo_dist.surrogates.kernel import Error, Kernel
+
+JITTER = 1e-13  # of each diagonal entry: about the least with which Cholesky's method succeeds
+GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicker on the CPU
+CPU = Algebra()
+
+
+@dataclass(frozen=True)
+class Data:
+    """Evaluations about the incumbent, farthest first. The incumbent is the origin, and is not among them."""
+
+    points: Array
+    changes: Array  # of the outputs, one row a point
+    sizes: Array  # the sum of each point's squared outputs; the incumbent's comes last
+    known: Array  # the noise known to be in each of those, as a variance in the kernel's units
+
+    @cached_property
+    def slope(self) -> float:
+        """A typical squared slope. It gives the weights of errors that depend on outputs a unit."""
+        slopes = (self.changes**2).sum(axis=1) / np.maximum((self.points**2).sum(axis=1), 1e-200)
+        return float(np.median(slopes[slopes > 0])) if slopes.any() else 1.0
+
+    @cached_property
+    def wildness(self) -> Array:
+        squares = (self.changes**2).sum(axis=1)
+        return squares / self.slope * (1 + squares / (K("c4", 10) * np.median(squares) + 1e-30 * squares.max() + 1e-300))
+
+
+def features(kernel: Kernel, points: Array) -> Array:
+    """The linear and separable terms of the kernel, written out."""
+    stretched = points * kernel.stretch
+    columns, power = [points], stretched
+    for weight in kernel.separable:
+        power = power * stretched
+        columns.append(np.sqrt(weight) * power)
+    return np.concatenate(columns, axis=1)
+
+
+class Factorisation:
+    """A kernel conditioned on data. All outputs share it. `misfit` is infinite if it does not exist."""
+
+    def __init__(self, kernel: Kernel, data: Data, algebra: Algebra = CPU, jitter: float = JITTER) -> None:
+        self.kernel, self.data, self.algebra, self.jitter = kernel, data, algebra, jitter
+        self.misfit = np.inf
+        turned = data.points @ kernel.frame
+        self._squares = (turned**2).sum(axis=1)
+        self.turned, self.features = algebra.array(turned), algebra.array(features(kernel, data.points))
+        self._inner = self.turned @ self.turned.T
+
+        relative = data.sizes / data.slope
+        self._errors = kernel.errors[:, None] * [np.ones(len(turned)), relative[:-1], self._squares, data.wildness]
+        self._omitted = kernel.omitted * self._squares ** (kernel.prior.degree + 1)
+        self._shared = kernel.errors * [1, relative[-1], 0, 0]  # the incumbent's own error is in every change
+        self.centre_noise = float(self._shared.sum() + data.known[-1])
+
+        gram = horner(np.r_[self.centre_noise, kernel.mixed[1:]], self._inner)
+        gram += self.features @ self.features.T
+        diagonal(gram)[:] += algebra.array(self._errors.sum(axis=0) + self._omitted + data.known[:-1])
+        diagonal(gram)[:] *= 1 + jitter
+        self.factor = algebra.cholesky(gram)
+        if self.factor is None:
+            return
+        self._whitened = algebra.solve(self.factor, algebra.array(data.changes))
+        self.variance = float((self._whitened**2).sum()) / len(turned) + 1e-300  # the unit of the kernel's weights
+        self._evidence = min(data.changes.shape[1], K("meff", 2))  # residuals are far from independent
+        pivots = algebra.host(self.factor.diagonal())
+        misfit = self._evidence * (len(turned) / 2 * np.log(self.variance) + np.log(pivots).sum()) + kernel.penalty
+        self.misfit = misfit if np.isfinite(misfit) else np.inf
+
+    @cached_property
+    def coefficients(self) -> Any:
+        return self.algebra.solve(self.factor, self._whitened, transposed=True)
+
+    def gradient(self) -> Array:
+        """Of `misfit` by θ: half the sum of (K⁻¹ - ααᵀ/variance) ∘ ∂K/∂θ."""
+        kernel, host, degree = self.kernel, self.algebra.host, self.kernel.prior.degree
+        excess = self.algebra.inverse(self.factor)
+        excess -= self.coefficients @ (self.coefficients.T / self.variance)
+        diagonal(excess)[:] *= 1 + self.jitter
+        own = host(diagonal(excess)).copy()
+
+        by_mixed, term = [], excess * self._inner
+        for weight in kernel.mixed[1:]:
+            by_mixed.append(weight * float(term.sum()))
+            term *= self._inner
+        by_features = host(((excess @ self.features) * self.features).sum(0)).reshape(-1, kernel.prior.n)[1:]
+        by_errors = self._errors @ own + self._shared * float(excess.sum())
+        by_weights = np.r_[by_mixed, self._omitted @ own, by_features.sum(axis=1), by_errors]
+
+        excess *= horner(derivative(kernel.mixed), self._inner)
+        own_slope = (degree + 1) * kernel.omitted * self._squares**degree + kernel.errors[Error.ROUGH]
+        diagonal(excess)[:] += self.algebra.array(own * own_slope)
+        by_turn = 2 * (self.data.points * kernel.stretch).T @ host(excess @ self.turned)
+        by_stretch = (by_turn * kernel.turn).sum(axis=1) + 2 * np.arange(2, len(by_features) + 2) @ by_features
+        half = self._evidence / 2
+        return kernel.chain(half * by_weights, half * by_stretch, half * by_turn)
+
+
+def factorise(kernel: Kernel, data: Data, algebra: Algebra = CPU) -> Factorisation:
+    """A factorisation that exists, if more jitter or the prior's own kernel can give one."""
+    for jitter in (JITTER, 1e3 * JITTER):
+        if (fit := Factorisation(kernel, data, algebra, jitter)).misfit < np.inf:
+            return fit
+    return Factorisation(Kernel(kernel.prior, kernel.prior.mean), data, algebra, 1e6 * JITTER)
+
+
+def tune(start: Factorisation, evaluations: int) -> Factorisation:
+    """The best factorisation that L-BFGS finds with this many more."""
+    best, prior, left = start, start.kernel.prior, evaluations
+
+    def misfit(move: Array) -> tuple[float, Array]:
+        nonlocal best, left
+        fit = start
+        if move.any():
+            kernel = Kernel(prior, start.kernel.theta + move * prior.stride)
+            fit, left = Factorisation(kernel, start.data, start.algebra, start.jitter), left - 1
+            best = fit if fit.misfit < best.misfit else best
+        if left <= 0:
+            raise StopIteration  # SciPy would finish its line search first
+        if fit.misfit == np.inf:
+            return best.misfit + 1e3, 0 * move
+        return fit.misfit, np.clip(np.nan_to_num(fit.gradient() * prior.stride), -1e6, 1e6)
+
+    if start.misfit < np.inf:
+        with suppress(StopIteration):
+            minimize(misfit, np.zeros_like(prior.mean), jac=True, method="L-BFGS-B", options={"gtol": 0.3, "maxls": 5})
+    return best
+
+
+def scan_noise(fit: Factorisation) -> Factorisation:
+    """Try noise of several sizes. The likelihood is flat in a negligible noise, so `tune` cannot discover it."""
+    data, best = fit.data, fit
+    typical = np.median((data.changes**2).sum(axis=1)) / fit.variance + 1e-300
+    for share in (1e-7, 1e-4, 1e-1):
+        for error, unit in (Error.ABSOLUTE, 1), (Error.RELATIVE, np.median(data.sizes) / data.slope + 1e-300):
+            kernel = fit.kernel.with_error(error, np.log(share * typical / unit))
+            best = min(best, Factorisation(kernel, data, fit.algebra, fit.jitter), key=lambda each: each.misfit)
+    return best
+
+
+@dataclass(frozen=True)
+class TuningJob:
+    """More tuning on the known points, while others are pending. It returns the next fit's starting θ."""
+
+    kernel: Kernel
+    data: Data
+    evaluations: int
+
+    def run(self, memory: dict[str, Any], device: str) -> Array:
+        algebra = TorchAlgebra(device) if device != "cpu" and len(self.data.points) >= GPU_POINTS else CPU
+        with np.errstate(all="ignore"):
+            return tune(factorise(self.kernel, self.data, algebra), self.evaluations).kernel.theta

@@ -1,0 +1,113 @@
+"""The Taylor model: a Gaussian process over expansions about the incumbent, and its view of the objective."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfo_dist.surrogates import Array
+from dfo_dist.surrogates.algebra import derivative, horner
+from dfo_dist.surrogates.likelihood import CPU, JITTER, Factorisation, features
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """At each of several points, of the modelled objective and of the variance of the outputs."""
+
+    gradient: Array
+    gauss_newton: Array  # 2JᵀJ; zero for a scalar objective
+    curvature: Array  # the rest of the Hessian
+    variance_gradient: Array
+    slope_covariance: Array | None  # of the outputs' gradients: near data, half the Hessian of the variance
+
+
+class TaylorModel:
+    """Points are displacements from the incumbent, one a row. Variances are summed over the outputs.
+
+    `centre` holds the outputs observed at the incumbent. A scalar objective may have a `carried` Hessian, already
+    subtracted from the data, so that the fit is the least change to it.
+    """
+
+    def __init__(self, fit: Factorisation, centre: Array, least_squares: bool, carried: Array | None = None) -> None:
+        self.fit, self.kernel, self.least_squares, self.carried = fit, fit.kernel, least_squares, carried
+        self._alpha = fit.coefficients
+        self.centre = centre + fit.centre_noise * self._alpha.sum(axis=0)  # with its own noise taken out
+        self.value = float(self.centre @ self.centre if least_squares else self.centre[0])
+        self._own = np.r_[self.kernel.mixed, self.kernel.omitted]  # the prior variance, as a polynomial in |z|²
+        self._pulled = self.kernel.frame @ fit.turned.T  # the gradient of z·zᵢ, one column a data point
+        self._terms = fit.features.T.reshape(-1, self.kernel.prior.n, len(fit.turned))
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The objective's change from the incumbent, and the variance of the outputs' change."""
+        turned, written, _, cross = self._cross(points)
+        prior = horner(self._own, (turned**2).sum(axis=1)) + (written**2).sum(axis=1)
+        explained = (CPU.solve(self.fit.factor, cross.T) ** 2).sum(axis=0)
+        change = cross @ self._alpha
+        objective = (change * (2 * self.centre + change)).sum(axis=1) if self.least_squares else change[:, 0]
+        if self.carried is not None:
+            objective = objective + ((points @ self.carried) * points).sum(axis=1) / 2
+        return objective, self.fit.variance * np.maximum(prior * (1 + JITTER) - explained, 0)
+
+    def covariance(self, points: Array) -> tuple[Array, Array]:
+        """The points' joint covariance, and the error that an evaluation of each would have, in the kernel's units."""
+        turned, written, _, cross = self._cross(points)
+        known = CPU.solve(self.fit.factor, cross.T)
+        joint = horner(self._own, turned @ turned.T)
+        joint += written @ written.T
+        error = JITTER * joint.diagonal() + self.fit.centre_noise + 1e-300
+        joint -= known.T @ known
+        return joint, error
+
+    def centre_variance(self) -> float:
+        """Of `centre`."""
+        noise = self.fit.centre_noise
+        explained = (CPU.solve(self.fit.factor, np.full((len(self._alpha), 1), noise)) ** 2).sum()
+        return self.fit.variance * max(noise - explained, 0)
+
+    def jacobian(self) -> Array:
+        """Of the outputs, at the incumbent."""
+        return ((self._terms[0] + self.kernel.mixed[1] * self._pulled) @ self._alpha).T
+
+    def derivatives(self, points: Array, with_covariance: bool) -> Derivatives:
+        kernel, (count, n) = self.kernel, points.shape
+        turned, written, inner, cross = self._cross(points)
+        orders = np.arange(2, len(kernel.separable) + 2)[:, None]
+        stretched = (points * kernel.stretch)[:, None]
+        common = np.sqrt(kernel.separable)[:, None] * orders * stretched ** (orders - 2) * kernel.stretch
+        slopes, bends = common * stretched, common * (orders - 1) * kernel.stretch  # of the separable features
+
+        cross_slopes = horner(derivative(kernel.mixed), inner)[:, None] * self._pulled
+        cross_slopes += self._terms[0]
+        cross_slopes += np.einsum("pkj,kjd->pjd", slopes, self._terms[1:])
+        jacobian = cross_slopes @ self._alpha
+        if self.least_squares:
+            pull = 2 * (self.centre + cross @ self._alpha)
+            gauss_newton = 2 * jacobian @ jacobian.transpose(0, 2, 1)
+        else:
+            pull, gauss_newton = np.ones((count, 1)), np.zeros((count, n, n))
+        gradient, weights = (jacobian @ pull[:, :, None])[..., 0], pull @ self._alpha.T
+        bending = weights * horner(derivative(derivative(kernel.mixed)), inner)
+        curvature = (bending[:, None] * self._pulled) @ self._pulled.T
+        axis = np.arange(n)
+        curvature[:, axis, axis] += ((weights @ self.fit.features).reshape(count, -1, n)[:, 1:] * bends).sum(axis=1)
+        if self.carried is not None:
+            gradient, curvature = gradient + points @ self.carried, curvature + self.carried
+
+        squares, outward = (turned**2).sum(axis=1), turned @ kernel.frame.T
+        growth = horner(derivative(self._own), squares)[:, None]
+        prior_slope = growth * outward + points + (written.reshape(count, -1, n)[:, 1:] * slopes).sum(axis=1)
+        solved = CPU.solve(self.fit.factor, CPU.solve(self.fit.factor, cross.T), transposed=True).T
+        variance_gradient = 2 * (prior_slope * (1 + JITTER) - (cross_slopes @ solved[:, :, None])[..., 0])
+        covariance = None
+        if with_covariance:
+            known = CPU.solve(self.fit.factor, cross_slopes.reshape(count * n, -1).T).T.reshape(count, n, -1)
+            radial = horner(derivative(derivative(self._own)), squares)[:, None] * outward
+            prior = growth[:, None] * (kernel.frame @ kernel.frame.T) + radial[:, :, None] * outward[:, None]
+            prior[:, axis, axis] += 1 + (slopes**2).sum(axis=1)
+            prior[:, axis, axis] *= 1 + JITTER
+            covariance = self.fit.variance * (prior - known @ known.transpose(0, 2, 1))
+        return Derivatives(gradient, gauss_newton, curvature, self.fit.variance * variance_gradient, covariance)
+
+    def _cross(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        turned, written = points @ self.kernel.frame, features(self.kernel, points)
+        inner = turned @ self.fit.turned.T
+        return turned, written, inner, horner(self.kernel.mixed, inner) + written @ self.fit.features.T
