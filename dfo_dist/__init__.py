@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dfo_dist.cli.report import report
     from dfo_dist.methods.optimizer import Optimizer
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
@@ -13,9 +14,10 @@ _HOMES = {
     "Optimizer": "methods.optimizer",
     "Result": "methods.result",
     "Status": "methods.status",
+    "report": "cli.report",
 }
 
-__all__ = ["Optimizer", "Result", "Status"]
+__all__ = ["Optimizer", "Result", "Status", "report"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,181 @@
+"""What the four commands do."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dfo_dist.cli import Exit, summary
+from dfo_dist.cli.problem import Problem, recorded_in
+from dfo_dist.cli.source import Source
+from dfo_dist.methods.result import Result
+from dfo_dist.methods.status import Status
+from dfo_dist.runtime.accounts import duration
+from dfo_dist.runtime.programs import EvaluationFailed, workspace
+from dfo_dist.simulators import Simulation, Simulator
+from dfo_dist.simulators.units import load
+from dfo_dist.surrogates import Array
+
+WIDE = 200  # columns, when the output is no terminal
+_EXITS = {Status.OBJECTIVE_FAILED: Exit.FAILED, Status.UNBOUNDED: Exit.FAILED, Status.INTERRUPTED: Exit.INTERRUPTED}
+
+
+def check(path: Path, keep: Path | None) -> Exit:
+    if keep is not None and keep.exists():
+        raise ValueError(f"{keep} already exists; --keep needs a new folder")
+    problem = Problem.read(path)
+    simulation = problem.simulation
+    _say(f"{path} is valid.")
+    starts = zip(simulation.parameters.items(), simulation.x0, strict=True)
+    _table(
+        ("parameter", "start", "lower", "upper", ""),
+        [[name, f"{x:.15g}", f"{p.lower:g}", f"{p.upper:g}", "log" if p.log else ""] for (name, p), x in starts],
+    )
+    began = time.perf_counter()
+    try:
+        values = _evaluate_start(problem, keep and keep.absolute())
+    except Exception as error:
+        reason = str(error) if isinstance(error, EvaluationFailed) else traceback.format_exc().rstrip()
+        _say(f"The start failed after {duration(time.perf_counter() - began)}: {reason}", err=True)
+        if isinstance(simulation, Simulator):
+            _say(f"\nIts files are in {keep}." if keep else "\nTo look at its files, add --keep FOLDER.", err=True)
+        return Exit.FAILED
+    took = time.perf_counter() - began
+    _table(("output", "value", "target", ""), [_output_cells(simulation, *item) for item in values.items()])
+    if simulation.least_squares:
+        residuals = np.asarray(simulation.objective(values))
+        _say(
+            f"Least squares with {residuals.size} residuals; the cost at the start is {residuals @ residuals / 2:.8g}."
+        )
+    _say(f"The evaluation took {duration(took)}.")
+    return Exit.CONVERGED
+
+
+def run(path: Path, overrides: Mapping[str, Any], as_json: bool) -> Exit:
+    if "run_dir" in overrides:
+        overrides = {**overrides, "run_dir": overrides["run_dir"].absolute()}
+    with _stdout_to_stderr():
+        problem = Problem.read(path, overrides)
+        try:
+            with chdir(problem.folder):
+                result = problem.simulation.optimize(**{"progress": True} | problem.options)
+        except ValueError as error:
+            if str(run_dir := problem.options["run_dir"]) not in str(error):
+                raise
+            raise ValueError(f"{error}\nTo start afresh, add --run-dir FOLDER, or move {run_dir} away.") from None
+    _show(result, as_json)
+    return Exit.CONVERGED if result.success else _EXITS.get(result.status, Exit.STOPPED)
+
+
+def status(path: Path, as_json: bool) -> None:
+    _show(load(_run_dir(path)), as_json)
+
+
+def report(path: Path, output: Path | None) -> None:
+    from dfo_dist.cli.report import Report
+
+    run_dir = _run_dir(path)
+    if output is not None and output.suffix.lower() not in (".html", ".htm") and output.is_file():
+        raise ValueError(f"{output} exists and is no HTML file, so it is left as it is")
+    _say(str(Report(load(run_dir)).save(output or run_dir / "report.html")))
+
+
+def _run_dir(path: Path) -> Path:
+    if path.is_dir():
+        return path
+    run_dir = recorded_in(Source.read(path))
+    if run_dir is False or not run_dir.exists():
+        raise ValueError(f"{path} has no recorded run" + (f" in {run_dir}" if run_dir else ": it sets run_dir = false"))
+    return run_dir
+
+
+def _evaluate_start(problem: Problem, keep: Path | None) -> dict[str, Array]:
+    simulation = problem.simulation
+    if not isinstance(simulation, Simulator):
+        with chdir(problem.folder):
+            return simulation.evaluate(simulation.x0)
+    with workspace() as directory:
+        try:
+            return simulation.evaluate_in(directory, simulation.x0, problem.options.get("timeout"))
+        finally:
+            if keep is not None:
+                shutil.copytree(directory, keep, symlinks=True)
+
+
+def _output_cells(simulation: Simulation, name: str, values: Array) -> list[str]:
+    reader, goal = simulation.goal.readers.get(name), simulation.goal
+    if reader is None or reader in goal.fitted:
+        source = f"{values.size} observations in {reader.observations.source}" if reader and reader.observations else ""
+        return [name, _brief(values), _brief(reader.targets) if reader and reader.targets is not None else "0", source]
+    role = "shown only" if name != goal.name else "maximised" if goal.sign < 0 else "minimised"
+    return [name, _brief(values), "", role]
+
+
+def _brief(values: Array) -> str:
+    if values.size == 1:
+        return f"{values[0]:.15g}"
+    return ", ".join(f"{value:.6g}" for value in values[:3]) + (", ..." if values.size > 3 else "")
+
+
+def _show(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(summary.as_json(result), indent=2, allow_nan=False))
+        if result.status == Status.OBJECTIVE_FAILED:
+            _say(result.message, err=True)
+        return
+    running = result.status == Status.RUNNING
+    _say("Running." if running else result.message, err=result.status == Status.OBJECTIVE_FAILED)
+    _table(summary.VARIABLE_HEADER, [variable.cells() for variable in summary.variables(result)])
+    if fits := summary.fits(result):
+        _table(summary.FIT_HEADER, [fit.cells() for fit in fits])
+    for label, text in summary.facts(result).items():
+        _say(f"{label:>12}: {text}")
+
+
+def _say(text: str, err: bool = False) -> None:
+    click.echo(_printable(text), err=err)
+
+
+def _printable(text: str) -> str:
+    """A simulator's output must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "�", text)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Columns with nothing in them are left out."""
+    used = [i for i in range(len(header)) if any(row[i] for row in rows)]
+    table = Table(box=box.SIMPLE_HEAD)
+    for i in used:
+        table.add_column(header[i], justify="right" if i and header[i] else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_printable(row[i])) for i in used))
+    Console(width=None if sys.stdout.isatty() else WIDE).print(table)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Stdout is for the result. The descriptor is moved too, for compiled code and for Ray's own processes."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,128 @@
+"""A Python function with named parameters and outputs."""
+
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dfo_dist.runtime.programs import EvaluationFailed
+from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
+from dfo_dist.simulators.outputs import Goal, Output
+from dfo_dist.simulators.parameters import Parameter
+from dfo_dist.simulators.simulation import Simulation, records
+from dfo_dist.simulators.workspace import existing
+from dfo_dist.surrogates import Array
+
+RETURNED = "the function's result"
+
+
+class Function(Simulation):
+    """Calls `function` with the parameters as keywords if it names them, and otherwise with one array.
+
+    It returns a mapping that holds the outputs, or their values in order. With no outputs it returns the value to
+    minimise or, with `least_squares`, the residuals.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | str,
+        *,
+        parameters: Mapping[str, Parameter | Mapping[str, Any]],
+        outputs: Mapping[str, Output | Mapping[str, Any]] | None = None,
+        least_squares: bool = False,
+        folder: str | os.PathLike[str] = ".",
+    ) -> None:
+        home = Path(os.path.abspath(folder))
+        declared = records(Output, "outputs", outputs or {"value": Output()})
+        for name, output in declared.items():
+            if output.pattern or output.file:
+                raise ProblemError("a function returns its outputs, so there is no file or pattern", "outputs", name)
+        if least_squares and outputs:
+            raise ProblemError("with [outputs], targets make it least squares", "simulation", "least_squares")
+        super().__init__(records(Parameter, "parameters", parameters), Goal(declared, home), {})
+        self._residuals = least_squares
+        self.least_squares |= least_squares
+        with under("simulation", "function"):
+            self.function = _import(function, home) if isinstance(function, str) else function
+            self._keywords = _takes_keywords(self.function, self.names)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return super().metadata | ({"objective": None} if self._residuals else {})
+
+    def objective(self, outputs: Mapping[str, Array]) -> Array | float:
+        return outputs["residuals"] if self._residuals else super().objective(outputs)
+
+    def evaluate(self, x: ArrayLike) -> dict[str, Array]:
+        values = self._written(x)
+        returned = self.function(**values) if self._keywords else self.function(np.array(list(values.values())))
+        try:
+            if self._residuals:
+                return {"residuals": _finite_vector(returned)}
+            document = returned if isinstance(returned, Mapping) else self._by_name(returned)
+            return {name: reader.from_document(document, RETURNED) for name, reader in self.goal.readers.items()}
+        except ReadError as error:
+            raise EvaluationFailed(str(error)) from None
+
+    def _by_name(self, returned: Any) -> dict[str, Any]:
+        readers = list(self.goal.readers.values())
+        items = list(returned) if np.iterable(returned) and not isinstance(returned, str) else [returned]
+        if len(readers) == 1 and (readers[0].observations or readers[0].many):
+            return {readers[0].column: items}
+        if len(items) != len(readers):
+            raise ReadError(
+                f"the function returned {len(items)} values, not {len(readers)}. "
+                "List them under [outputs], or set least_squares = true if they are residuals."
+            )
+        return {reader.column: item for reader, item in zip(readers, items, strict=True)}
+
+
+def _finite_vector(returned: Any) -> Array:
+    vector = np.array(returned, dtype=float, ndmin=1)
+    if not np.isfinite(vector).all():
+        raise ReadError(f"{RETURNED}: residual {np.argmin(np.isfinite(vector))} is not a finite number")
+    return vector
+
+
+def _import(reference: str, folder: Path) -> Callable[..., Any]:
+    """From "model.py:simulate" or "package.module:simulate". The module can import those beside it."""
+    location, _, name = reference.rpartition(":")
+    if not location or not name:
+        raise ProblemError(f'name a file or module and its function, as in "model.py:simulate", not {reference!r}')
+    path = existing(folder, location) if location.endswith(".py") else None
+    sys.path.insert(0, str(folder if path is None else path.parent))
+    try:
+        module = import_module(location if path is None else path.stem)
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__)[1:] if "importlib" not in f.filename]
+        trace = "".join(["\n", *traceback.format_list(frames), *traceback.format_exception_only(error)])
+        raise ProblemError(f"importing {location} failed:{trace.rstrip()}") from None
+    if path is not None and not path.samefile(getattr(module, "__file__", None) or os.devnull):
+        raise ProblemError(f"Python already has a module named {path.stem}; rename {location}")
+    if not callable(function := getattr(module, name, None)):
+        public = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise ProblemError(f"{location} has no function {name!r}. {suggestion(name, public, 'functions')}")
+    return function
+
+
+def _takes_keywords(function: Callable[..., Any], names: list[str]) -> bool:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # compiled functions often have no signature
+        return False
+    try:
+        signature.bind(**dict.fromkeys(names))
+    except TypeError as mismatch:
+        try:
+            signature.bind(None)
+        except TypeError:
+            raise ProblemError(f"the function must take {', '.join(names)}, or one array: {mismatch}") from None
+        return False
+    return True

@@ -1,0 +1,243 @@
+"""What to read from a finished simulation, and how that makes the objective."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggestion, under
+from dfo_dist.simulators.numbers import number_or_none, read_number
+from dfo_dist.simulators.observations import Observations
+from dfo_dist.simulators.tables import Table
+from dfo_dist.surrogates import Array
+
+STDOUT = "stdout"
+_NEED_OBSERVATIONS = ("observed", "by", "weights", "sigma", "decimal", "interpolate")
+_EXPONENT = re.compile(r"[eEdDqQ]?[-+]\d+(?![\d.])|[eEdDqQ]\d+")
+
+
+@dataclass(frozen=True)
+class Output:
+    """One named result. docs/problem-file.md describes each field."""
+
+    file: str | None = None
+    pattern: str | None = None
+    json: str | None = None
+    column: str | None = None
+    header: list[str] | None = None
+    target: float | list[float] | None = None
+    weight: float = 1.0
+    minimize: bool = False
+    maximize: bool = False
+    observations: str | None = None
+    observed: str | None = None
+    by: str | list[str] | None = None
+    weights: str | None = None
+    sigma: str | None = None
+    decimal: Literal[".", ","] | None = None
+    interpolate: bool = False
+
+    def __post_init__(self) -> None:
+        for group in (
+            ("pattern", "json", "column"),
+            ("pattern", "json", "observations"),
+            ("target", "observations", "minimize", "maximize"),
+            ("weights", "sigma"),
+        ):
+            if len(given := [key for key in group if self._has(key)]) > 1:
+                raise ProblemError(f"give {given[0]} or {given[1]}, not both")
+        for key in filter(self._has, () if self.observations else _NEED_OBSERVATIONS):
+            raise ProblemError(f"{key} describes a file of observations, but there is no `observations`")
+        if not 0 <= self.weight < math.inf:
+            raise ProblemError(f"weight must be finite and not negative, not {self.weight}")
+        if self.weight != 1 and self.target is None and not self.observations:
+            raise ProblemError("a weight needs a target or observations")
+        if self.target is not None and not (np.size(self.target) and np.isfinite(self.target).all()):
+            raise ProblemError(f"target must be a finite number or a list of them, not {self.target}")
+
+    def _has(self, key: str) -> bool:
+        return getattr(self, key) is not None and getattr(self, key) is not False
+
+
+class Reader:
+    """Finds one output's values. A list of targets asks for as many values; otherwise the last one counts."""
+
+    def __init__(self, name: str, output: Output, folder: Path) -> None:
+        self.name, self.output = name, output
+        self.source = output.file or STDOUT
+        self.column = output.column or name
+        self.observations: Observations | None = None
+        self.targets = None if output.target is None else np.array(output.target, dtype=float, ndmin=1)
+        self.weights = np.full(1 if self.targets is None else self.targets.size, output.weight)
+        self.many = not isinstance(output.target, Real | None)
+        self._pattern = None if output.pattern is None else _compile(output.pattern)
+        named_table = self.source.lower().endswith((".csv", ".tsv")) and output.pattern is None
+        self._tabular = bool(output.column or output.observations or output.header or named_table)
+        if output.observations:
+            by = [output.by] if isinstance(output.by, str) else output.by
+            with under("observations"):
+                self.observations = Observations.read(
+                    folder / output.observations,
+                    output.observed or self.column,
+                    by,
+                    output.weights,
+                    output.sigma,
+                    output.decimal,
+                )
+            self.targets, self.weights = self.observations.values, output.weight * self.observations.weights
+
+    @property
+    def reads_json(self) -> bool:
+        plain = self._pattern is None and not self._tabular
+        return plain and (self.output.json is not None or self.source.lower().endswith(".json"))
+
+    @property
+    def reads_text(self) -> bool:
+        return self._pattern is not None or self._tabular or self.reads_json
+
+    def residuals(self, values: Array) -> Array:
+        assert self.targets is not None
+        return self.weights * (values - self.targets)
+
+    def description(self) -> dict[str, Any]:
+        """A fitted output as JSON, from which its simulated values can be had back from the residuals."""
+        assert self.targets is not None
+        by, keys = (self.observations.by, self.observations.keys) if self.observations else ((), [])
+        return {
+            "name": self.name,
+            "targets": self.targets.tolist(),
+            "weights": self.weights.tolist(),
+            "by": list(by),
+            "keys": list(map(list, keys)) if by else [],
+        }
+
+    def from_text(self, text: str) -> tuple[Array, bool]:
+        """The values, and whether a cut in the last digit of `text` could have changed one."""
+        if self._pattern is not None:
+            return self._from_matches(self._pattern, text)
+        if self.reads_json:
+            try:
+                return self.from_document(json.loads(text), self.source), False
+            except json.JSONDecodeError as error:
+                raise ReadError(f"{self.source}, line {error.lineno}: not complete JSON: {error.msg}") from None
+        wanted = [self.column, *(self.observations.by if self.observations else ())]
+        table = Table.parse(text, self.source, wanted, self.output.header or ())
+        return self._from_table(table), not text[-1].isspace()
+
+    def from_document(self, document: Any, source: str) -> Array:
+        """Read parsed JSON, or what a function returned. For a table, that maps each column's name to its cells."""
+        if self._tabular:
+            names = [self.column, *(self.observations.by if self.observations else ())]
+            columns = [np.ravel(_descend(document, name, source)).astype(str).tolist() for name in names]
+            if len(set(map(len, columns))) > 1 or not columns[0]:
+                raise ReadError(f"{source}: the columns {', '.join(names)} are empty or differ in length")
+            rows = [(i, list(cells)) for i, cells in enumerate(zip(*columns, strict=True), start=1)]
+            return self._from_table(Table(source, ",", names, rows))
+        path = self.name if self.output.json is None else self.output.json
+        found = _descend(document, path, source)
+        items = found if self.many and isinstance(found, list | tuple | np.ndarray) else [found]
+        return self._counted([read_number(_spelling(item), f"{source}, {path}") for item in items], source)
+
+    def _from_matches(self, pattern: re.Pattern[str], text: str) -> tuple[Array, bool]:
+        matches = list(pattern.finditer(text))
+        if not matches:
+            found = "" if text.strip() else ", which is empty"
+            raise ReadError(f"the pattern '{pattern.pattern}' matches nothing in {self.source}{found}")
+        values = [self._captured(match) for match in (matches if self.many else matches[-1:])]
+        rest = text[matches[-1].end(pattern.groups) :]
+        return self._counted(values, self.source), len(rest) <= 2 and re.fullmatch("[eEdD]?[-+]?", rest) is not None
+
+    def _captured(self, match: re.Match[str]) -> float:
+        text, (start, end) = match.string, match.span(match.re.groups)
+        word = text[start:end].rstrip().removesuffix(",").removesuffix(";")
+        for joint in (end, end - 1):  # a pattern written for 1.5E+03 stops short in 1.5D+03
+            exponent = _EXPONENT.match(text, joint) if joint > start else None
+            if exponent and number_or_none(text[start : exponent.end()]) is not None:
+                word = text[start : exponent.end()]
+                break
+        if re.search(r"=[ \t]*\n\s*\Z", text[match.start() : start]) and "\\n" not in match.re.pattern:
+            word = ""  # the value is missing, and \s has run on into the next line
+        value = number_or_none(word)
+        if value is None:
+            line = text.count("\n", 0, match.start() if not word else start) + 1
+            return read_number(word, f"{self.source}, line {line}")
+        return value
+
+    def _from_table(self, table: Table) -> Array:
+        if self.observations:
+            return self.observations.match(table, self.column, self.output.interpolate)
+        table.require_full_rows()
+        cells = table.column(self.column)
+        rows = range(len(cells)) if self.many else [-1]
+        return self._counted([read_number(cells[row], table.place(row)) for row in rows], table.source)
+
+    def _counted(self, values: Sequence[float], source: str) -> Array:
+        if len(values) != self.weights.size:
+            raise ReadError(f"{source} gives {len(values)} values for {self.weights.size} targets")
+        return np.array(values)
+
+
+class Goal:
+    """Targets make it least squares. Otherwise one output is minimised or maximised. The rest are only shown."""
+
+    def __init__(self, outputs: Mapping[str, Output], folder: Path) -> None:
+        self.readers: dict[str, Reader] = {}
+        for name, output in outputs.items():
+            with under("outputs", name):
+                self.readers[name] = Reader(name, output, folder)
+        self.fitted = [r for r in self.readers.values() if r.targets is not None and r.output.weight > 0]
+        chosen = [name for name, output in outputs.items() if output.minimize or output.maximize]
+        if any(reader.targets is not None for reader in self.readers.values()):
+            if chosen:
+                raise ProblemError("other outputs have targets, so give this one a target too", "outputs", chosen[0])
+            if not self.fitted:
+                raise ProblemError("every weight is zero, so there is nothing to fit", "outputs")
+        elif len(chosen := chosen or list(outputs)) != 1:
+            reason = "give targets, or set minimize = true or maximize = true on exactly one output"
+            raise ProblemError(reason if outputs else "name at least one output", "outputs")
+        self.name = chosen[0] if chosen else None
+        self.sign = -1.0 if self.name is not None and outputs[self.name].maximize else 1.0
+
+    def objective(self, values: Mapping[str, Array]) -> Array | float:
+        """The weighted residuals, or the one value with its sign turned so that less is better."""
+        if self.name is not None:
+            return self.sign * float(values[self.name][0])
+        return np.concatenate([reader.residuals(values[reader.name]) for reader in self.fitted])
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern, re.MULTILINE)
+    except re.error as error:
+        raise ProblemError(f"this is not a regular expression: {error}", "pattern") from None
+    if compiled.groups > 1:
+        raise ProblemError("put parentheses around the number only, and write other groups as (?:...)", "pattern")
+    return compiled
+
+
+def _descend(document: Any, path: str, source: str) -> Any:
+    """Follow a path such as wing.forces[0]. A key may itself hold dots."""
+    if isinstance(document, Mapping) and path in document:
+        return document[path]
+    for step in re.findall(r"[^.\[\]]+", path):
+        if isinstance(document, Mapping):
+            if step not in document:
+                raise ReadError(f"{source} has no key {step!r}. {suggestion(step, map(str, document), 'keys')}")
+            document = document[step]
+        elif isinstance(document, list | tuple | np.ndarray) and re.fullmatch(r"-?\d+", step):
+            if not -len(document) <= int(step) < len(document):
+                raise ReadError(f"{source}, {path}: the list has only {len(document)} entries")
+            document = document[int(step)]
+        else:
+            raise ReadError(f"{source}, {path}: cannot look up {step!r} in {shorten(repr(document))}")
+    return document
+
+
+def _spelling(item: Any) -> str:
+    return str(item.item() if isinstance(item, np.generic) else item)
