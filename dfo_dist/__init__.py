@@ -8,16 +8,20 @@ if TYPE_CHECKING:
     from dfo_dist.methods.optimizer import Optimizer
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
+    from dfo_dist.runtime.api import least_squares, load, minimize
 
 # Names load on first use, so that workers and `dfo-dist --help` import only what they need.
 _HOMES = {
     "Optimizer": "methods.optimizer",
     "Result": "methods.result",
     "Status": "methods.status",
+    "least_squares": "runtime.api",
+    "load": "runtime.api",
+    "minimize": "runtime.api",
     "report": "cli.report",
 }
 
-__all__ = ["Optimizer", "Result", "Status", "report"]
+__all__ = ["Optimizer", "Result", "Status", "least_squares", "load", "minimize", "report"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,214 @@
+"""`minimize`, `least_squares` and `load`: a run from its options to its result."""
+
+import contextlib
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dfo_dist.methods.result import Result
+from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.status import Status
+from dfo_dist.runtime.driver import Driver
+from dfo_dist.runtime.executor import Executor, log
+from dfo_dist.runtime.folder import Folder
+from dfo_dist.runtime.history import known
+from dfo_dist.runtime.local import FuturesExecutor, InlineExecutor
+from dfo_dist.runtime.options import Options, Problem
+from dfo_dist.runtime.planner import Planner
+from dfo_dist.runtime.progress import Progress
+from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.resuming import Reference, read_warm_start
+from dfo_dist.runtime.worker import Objective
+
+
+def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: Any = None, **options: Any) -> Result:
+    """Minimise `fun(x, *args) -> float`, evaluating many points at once.
+
+    It also works as `scipy.optimize.minimize(fun, x0, method=dfo_dist.minimize, options={...})`.
+
+    Parameters
+    ----------
+    bounds
+        A `scipy.optimize.Bounds`, or one (lower, upper) pair for each variable.
+    workers
+        The most evaluations in flight. By default, what the cluster can hold as it grows and shrinks.
+    max_evals, max_time, target
+        Limits on evaluations and on seconds, and a value good enough to stop at.
+    method, surrogate, noise, seed, x_scale, seek_global, settings
+        As for `Optimizer`.
+    tol
+        Sets each of the tolerances in `settings`.
+    callback
+        Called after each round as in SciPy, with `x` or `intermediate_result`. It may raise `StopIteration`.
+    synchronous
+        Wait for each whole batch. A seed then fixes the run.
+    executor
+        "ray", "inline" (this thread, for debugging) or a `concurrent.futures.Executor`.
+    address, resources, timeout
+        The Ray cluster; what one evaluation needs, as in `{"cpus": 4, "gpus": 1}`; and the seconds it may take.
+    run_dir
+        Where the run is recorded, by default a new folder in `dfo-runs/`. An existing run is resumed.
+        False records nothing.
+    warm_start
+        Evaluations to start from: a run's folder, a result, a table, or `(points, outputs)`.
+    progress
+        Whether to show live progress. By default it is shown in a terminal or a notebook.
+    """
+    if options.pop("constraints", None):
+        raise ValueError("constraints are not supported; only bounds are")
+    for name in "jac", "hess", "hessp":  # SciPy hands these to every custom method
+        if options.pop(name, None):
+            warnings.warn(f"dfo_dist.minimize uses no derivatives, so {name} is ignored", RuntimeWarning, stacklevel=2)
+    return _run(fun, x0, args, {}, bounds, False, Options.read(options))
+
+
+def least_squares(
+    fun: Callable[..., Any],
+    x0: ArrayLike,
+    *,
+    bounds: Any = None,
+    args: Any = (),
+    kwargs: dict[str, Any] | None = None,
+    **options: Any,
+) -> Result:
+    """Minimise half the sum of squares of the vector `fun(x, *args, **kwargs)`, evaluating many points at once.
+
+    `bounds` is a `scipy.optimize.Bounds` or `(lower, upper)`, and `target` is a value of `cost`.
+    The other options are those of `minimize`.
+    """
+    args = tuple(args) if isinstance(args, list) else args  # SciPy unpacks a list here, but not in `minimize`
+    return _run(fun, x0, args, dict(kwargs or {}), bounds, True, Options.read(options))
+
+
+def load(run_dir: str | os.PathLike[str]) -> Result:
+    """The result of the run in `run_dir`. For one that is live (`alive`) or was killed, it is the result so far."""
+    folder = Folder(run_dir)
+    alive, problem = folder.is_locked(), folder.read_problem()
+    if problem is None:
+        raise FileNotFoundError(f"{folder.path} holds no run: there is no run.json in it")
+    record = Record(problem, folder)
+    if (saved := record.saved_result()) is not None:
+        arrays = [name for name in ("x", "fun", "covariance", "x_errors") if isinstance(saved.get(name), list)]
+        saved |= {name: np.array(saved[name]) for name in arrays}
+        saved |= {"status": Status(saved["status"]), "minima": [(np.array(x), value) for x, value in saved["minima"]]}
+        return record.complete(Result(saved), alive)
+    optimizer = problem.optimizer()
+    optimizer.restore(*known(record.history.table(), problem.least_squares))
+    optimizer.stop(Status.RUNNING if alive else Status.INTERRUPTED)
+    return record.complete(optimizer.result(), alive)
+
+
+def _run(
+    function: Any, x0: ArrayLike, args: Any, kwargs: dict[str, Any], bounds: Any, squares: bool, options: Options
+) -> Result:
+    if not callable(function):
+        raise TypeError(f"the objective must be callable, not {function!r}")
+    optimizer = options.optimizer(x0, bounds, squares, getattr(function, "quantize", None))
+    problem = Problem.describe(function, optimizer, options)
+    args = args if isinstance(args, tuple) else (args,)
+    executor = _choose_executor(options)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(executor.close)
+        executor.start(Objective(function, args, kwargs, squares, options.timeout), options)
+        folder = None if options.run_dir is False else Folder(None if options.run_dir is True else options.run_dir)
+        if folder is not None:
+            cleanup.callback(folder.unlock)
+            folder.lock()
+        cleanup.enter_context(_signals_interrupt(executor))
+        record = Record(problem, folder)
+        executor.skip(record.accounts.wall)
+        result = None
+        try:
+            result = _drive(Planner(optimizer, problem.names, options.callback), executor, record, options)
+        finally:
+            record.close(result)
+    return result
+
+
+def _drive(planner: Planner, executor: Executor, record: Record, options: Options) -> Result:
+    optimizer, history, converged = planner.optimizer, record.history, record.converged()
+    reference = _recall(planner, record, options)
+    executor.launch()
+    progress = Progress(options.progress)
+    driver = Driver(planner, executor, record, options, progress)
+    checks = [] if reference is None else driver.verify(reference)
+    if checks is None:
+        optimizer.stop(driver.status)
+    else:
+        record.open()
+        record.tick(executor.now(), 1)
+        optimizer.workers = options.workers or max(executor.capacity(), 1)  # the default budget depends on it
+        checks = checks[: max(optimizer.max_evals - history.spent, 0)]
+        for check in checks:
+            record.add(check)
+        planner.tell(checks)
+        optimizer.charge(0, history.rounds)
+        if converged is not None:
+            optimizer.stop(converged)
+        driver.run()
+    result = optimizer.result()
+    slots = min(executor.capacity(), optimizer.workers)
+    record.tick(executor.now(), slots)
+    executor.close()
+    record.accounts.startup += executor.now() - record.accounts.wall
+    record.accounts.wall = executor.now()
+    result.nit = record.accounts.iterations = record.accounts.iterations + result.nit
+    result.trainer = executor.trainer
+    progress.close(record, slots)
+    if result.status is Status.OBJECTIVE_FAILED and history.first_error:
+        result.message += f" The first failure:\n{history.first_error}"
+        log.warning("%s", result.message)
+    return record.complete(result)
+
+
+def _recall(planner: Planner, record: Record, options: Options) -> Reference | None:
+    """Give the optimizer all earlier evaluations, and choose one by which to check the objective."""
+    history, source = record.history, f"{record.folder and record.folder.path}"
+    if options.warm_start is not None and not history.rows:
+        source = "warm_start"
+        for evaluation in read_warm_start(options.warm_start, record.problem):
+            record.add(evaluation)
+    planner.optimizer.charge(history.spent)
+    if history.best_value == np.inf:  # if nothing has ever worked, the objective has presumably been mended since
+        return None
+    table = history.table()
+    points, outputs = known(table, history.least_squares)
+    planner.restore(points, outputs)
+    record.length = next(np.size(output) for output in outputs if output is not None)
+    given = table["purpose"][0].as_py() == Purpose.GIVEN
+    return Reference.choose(planner.optimizer.space, points, outputs, given, source)
+
+
+def _choose_executor(options: Options) -> Executor:
+    if isinstance(options.executor, Executor):
+        return options.executor
+    if isinstance(options.executor, futures.Executor):
+        return FuturesExecutor(options.executor)
+    if options.executor == "inline":
+        return InlineExecutor()
+    from dfo_dist.runtime.ray_executor import RayExecutor
+
+    return RayExecutor()
+
+
+@contextlib.contextmanager
+def _signals_interrupt(executor: Executor) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the run in good order. A second Ctrl-C does not wait."""
+
+    def handle(number: int, _: Any) -> None:
+        if executor.interrupted and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        executor.interrupt()
+
+    with contextlib.ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM:
+                undo.callback(signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL)
+        yield

@@ -1,0 +1,193 @@
+"""The one loop. It owns the budget, the failures and the clock, whatever runs the evaluations."""
+
+import math
+from collections import Counter, deque
+from functools import partial
+
+from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.status import Status
+from dfo_dist.runtime.executor import Executor, Fitted, Solved, log
+from dfo_dist.runtime.history import Evaluation
+from dfo_dist.runtime.options import Options
+from dfo_dist.runtime.pacing import Demand, Pace
+from dfo_dist.runtime.planner import Plan, Planner
+from dfo_dist.runtime.progress import Progress
+from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.resuming import Reference
+from dfo_dist.runtime.worker import Outcome, Report, Trained
+
+MOST_LOSSES = 4  # a point that is lost this often is taken to be what kills its nodes
+USEFUL_GRADIENTS = 4  # with no `workers` given, ask an autoscaler for this many gradients' worth: more gains little
+
+
+class Driver:
+    """A point is `waiting` for a slot, then `running`, then recorded and `arrived`, until the solver is told."""
+
+    def __init__(self, planner: Planner, executor: Executor, record: Record, options: Options, progress: Progress):
+        self._planner, self._executor, self._record, self._progress = planner, executor, record, progress
+        self._workers = options.workers and int(options.workers)
+        self._synchronous = options.synchronous or executor.serial
+        self._pace = Pace(executor.jitter)
+        self._demand = Demand(self._workers or USEFUL_GRADIENTS * (planner.optimizer.space.n + 1))
+        self._waiting: deque[Evaluation] = deque()
+        self._running: dict[Evaluation, None] = {}
+        self._arrived: list[Evaluation] = []
+        self._first_arrival = 0.0  # of those in `_arrived`
+        self._losses: Counter[int] = Counter()
+        self._trained: Trained | None = None
+        self._training = self._solving = self._training_failed = False
+        self._width: int | None = None  # the workers that the solver last planned for
+        self._reserve = 0  # points to have ready for the slots that come free while the solver works
+        self._budget: float = math.inf
+        self._status = Status.RUNNING
+        accounts = record.accounts
+        self._deadline = executor.now() + (options.max_time or math.inf) - (accounts.wall - accounts.startup)
+
+    def verify(self, reference: Reference) -> list[Evaluation] | None:
+        """Evaluate a recorded point again, unrecorded, and raise if it differs. None if the run is halted first."""
+        checks: list[Evaluation] = []
+        round_ = self._record.history.rounds
+        self._executor.request(self._demand.count())
+        while count := reference.more_checks(checks):
+            round_ += 1
+            self._waiting += (Evaluation(reference.x, Purpose.CHECK, round_) for _ in range(count))
+            while self._waiting or self._running:
+                if self._halted():
+                    return None
+                self._dispatch()
+                for event in self._executor.wait(self._deadline):
+                    assert isinstance(event, Evaluation)
+                    del self._running[event]
+                    checks.append(event)
+        return None if self._executor.interrupted else checks
+
+    def run(self) -> Status:
+        try:
+            while not self._halted():
+                self._dispatch()
+                self._take_events(min(self._solve_when_due(), self._deadline))
+            if self._status not in (Status.INTERRUPTED, Status.MAX_TIME):
+                self._await_stragglers()
+        except KeyboardInterrupt:  # raised by the callback, or by a second Ctrl-C
+            self._status = Status.INTERRUPTED
+        finally:
+            self._running.clear()
+            for evaluation in self._executor.cancel():
+                self._keep(evaluation)
+        while self._solving:
+            self._take_events(math.inf)
+        self._planner.optimizer.stop(self._status)
+        self._planner.tell(self._arrived)
+        return self._status
+
+    @property
+    def status(self) -> Status:
+        return self._status
+
+    def _halted(self) -> bool:
+        if self._status is Status.RUNNING:
+            if self._executor.interrupted:
+                self._status = Status.INTERRUPTED
+            elif self._executor.now() >= self._deadline:
+                self._status = Status.MAX_TIME
+        return self._status is not Status.RUNNING
+
+    def _slots(self) -> int:
+        return min(self._executor.capacity(), self._workers or math.inf)  # type: ignore[return-value]
+
+    def _dispatch(self) -> None:
+        history, slots = self._record.history, self._slots()
+        while self._waiting and len(self._running) < slots:
+            evaluation = self._waiting.popleft()
+            if history.spent + len(self._running) < self._budget:  # lost evaluations use up budget that was planned
+                evaluation.submitted = self._executor.now()
+                self._running[evaluation] = None
+                self._executor.submit(evaluation, history.best_value)
+
+    def _solve_when_due(self) -> float:
+        """Start a step if there is news and no reason to wait. Return when to look again if nothing happens."""
+        slots, in_flight = self._slots(), len(self._running) + len(self._waiting)
+        width = (self._workers or slots) if self._synchronous else slots
+        news = self._arrived or self._trained or width != self._width
+        if self._solving or (self._synchronous and (in_flight or self._training)):
+            return math.inf
+        if not news:
+            if slots and not in_flight and not self._training:
+                raise RuntimeError("The method proposed no point, although it has not finished.")
+            return math.inf
+        if self._synchronous:
+            self._arrived.sort(key=lambda evaluation: evaluation.order)
+        elif (
+            self._arrived and (due := self._pace.hold_until(self._first_arrival, self._running)) > self._executor.now()
+        ):
+            return due
+        count = max(width + min(self._reserve, width) - in_flight, 0)
+        step = partial(self._planner.step, self._arrived, self._trained, width, count)
+        self._arrived, self._trained, self._width, self._solving = [], None, width, True
+        self._executor.solve(step)
+        return math.inf
+
+    def _take_events(self, until: float) -> None:
+        self._record.sync()  # only now, so that neither the workers nor the solver wait for the disk
+        slots = max(self._slots(), len(self._running))
+        for event in self._executor.wait(until):
+            self._record.tick(self._executor.now(), slots)
+            if isinstance(event, Evaluation):
+                self._land(event)
+            elif isinstance(event, Fitted):
+                self._take_model(event)
+            else:
+                self._take_plan(event)
+        self._record.tick(self._executor.now(), slots)
+        self._progress.show(self._record, len(self._running), slots)
+
+    def _land(self, evaluation: Evaluation) -> None:
+        del self._running[evaluation]
+        report = evaluation.report
+        if report.outcome is Outcome.LOST:
+            self._losses[evaluation.order] += 1
+            if self._losses[evaluation.order] < MOST_LOSSES:
+                self._waiting.appendleft(evaluation.repeated())
+            else:
+                evaluation.report = Report(Outcome.FAILED, f"{MOST_LOSSES} nodes died while they ran this point.")
+        elif report.outcome is Outcome.OK:
+            self._pace.observe(evaluation)
+        self._keep(evaluation)
+
+    def _keep(self, evaluation: Evaluation) -> None:
+        if self._executor.interrupted and evaluation.report.outcome is Outcome.FAILED:
+            evaluation.report.outcome = Outcome.CANCELLED  # the signal reached the simulation too
+        if not self._arrived:
+            self._first_arrival = self._executor.now()
+        self._record.add(evaluation)
+        self._arrived.append(evaluation)
+
+    def _take_model(self, event: Fitted) -> None:
+        self._training, self._trained = False, event.trained
+        self._record.accounts.fits.append(event.fit)
+        if event.trained.error is not None and not self._training_failed:
+            self._training_failed = True
+            log.warning("A training job failed, and the run goes on without its model: %s", event.trained.error)
+
+    def _take_plan(self, event: Solved) -> None:
+        plan: Plan = event.plan
+        self._solving, self._budget = False, plan.budget
+        self._record.accounts.solver += event.seconds
+        if self._status is not Status.RUNNING:
+            return
+        stop = plan.advanced and self._planner.call_back()
+        self._status = Status.CALLBACK if stop and plan.status is Status.RUNNING else plan.status
+        if self._status is not Status.RUNNING:
+            return
+        self._waiting += plan.evaluations
+        self._reserve = 0 if self._synchronous or self._pace.usual_duration() is not None else len(self._arrived)
+        self._demand.observe(plan.rounds, len(self._running) + len(self._waiting), plan.filled)
+        self._executor.request(min(self._demand.count(), plan.budget - self._record.history.spent))
+        if plan.job is not None:
+            self._training = True
+            self._executor.train(plan.job)
+
+    def _await_stragglers(self) -> None:
+        until = min(self._executor.now() + self._executor.patience, self._deadline)
+        while self._running and self._executor.now() < until and not self._executor.interrupted:
+            self._take_events(until)

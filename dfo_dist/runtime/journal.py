@@ -1,0 +1,138 @@
+"""The durable history: an Arrow IPC file that grows by one record batch for each evaluation.
+
+Such a file is a stream of batches followed by an index. Only the stream is read here, so a file that is being
+written, or whose writer was killed, reads like any other. Each batch's metadata has a checksum and the accounts.
+"""
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from dfo_dist.runtime.accounts import Accounts, Fit
+from dfo_dist.runtime.history import BATCH_BYTES
+
+MAGIC_BYTES = 8  # "ARROW1" and padding, before the stream
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+MERGED_RECORDS = 1000  # a batch takes kilobytes of memory however few rows it has, so records are merged when read
+
+
+@dataclass
+class Contents:
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    accounts: Accounts = field(default_factory=Accounts)
+    unread: int = 0  # bytes after the last whole record of a stream that has no proper end
+
+
+class Journal:
+    """Replaces the file at `path`, in one atomic step, by one that holds `batches` and can be appended to."""
+
+    def __init__(self, path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], accounts: Accounts) -> None:
+        self.appended = 0
+        self._accounts, self._fits = accounts, 0
+        self._empty = pa.RecordBatch.from_pylist([], schema)
+        self._synced = True
+        with replacing(path) as draft, contextlib.ExitStack() as on_error:
+            self._file = on_error.enter_context(open(draft, "wb"))
+            self._writer = pa.ipc.new_file(self._file, schema)
+            for batch in batches:
+                self._write(batch)
+            self._write(self._empty)
+            self.sync()
+            on_error.pop_all()
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        """After this the batch outlives the process, and after `sync` the machine."""
+        self._write(batch)
+        self.appended += 1
+
+    def sync(self) -> None:
+        if not self._synced:
+            os.fsync(self._file.fileno())
+            self._synced = True
+
+    def close(self) -> None:
+        """Write the last accounts, and the index that other readers need."""
+        with self._file:
+            self._write(self._empty)
+            self._writer.close()
+            self._file.flush()
+            self.sync()
+
+    def abandon(self) -> None:
+        """Close the file as it is, after a write has failed."""
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+    def _write(self, batch: pa.RecordBatch) -> None:
+        accounts = json.dumps({**vars(self._accounts), "fits": self._accounts.fits[self._fits :]}).encode()
+        self._synced = False
+        self._writer.write_batch(batch, {"accounts": accounts, "crc32": _checksum(batch, accounts)})
+        self._file.flush()
+        self._fits = len(self._accounts.fits)
+
+
+def read(path: Path) -> Contents:
+    """Every whole record."""
+    contents, group, size = Contents(), [], 0
+    with pa.OSFile(str(path)) as file:
+        end = 0
+        for batch, accounts in _records(file):
+            fits = contents.accounts.fits
+            fits += (Fit(*fit) for fit in accounts.pop("fits"))
+            contents.accounts = Accounts(**accounts, fits=fits)
+            group.append(batch)
+            size, end = size + file.tell() - end, file.tell()
+            if len(group) == MERGED_RECORDS or size >= BATCH_BYTES:
+                contents.batches.append(pa.concat_batches(group))
+                group, size = [], 0
+        if group:
+            contents.batches.append(pa.concat_batches(group))
+        if file.read_at(len(END_OF_STREAM), end) != END_OF_STREAM:
+            contents.unread = max(file.size() - end, 0)
+    return contents
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write and sync, which then takes the place of `path`. On an error, `path` is untouched."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _records(file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, dict]]:
+    file.seek(MAGIC_BYTES)
+    try:
+        reader = pa.ipc.open_stream(file)
+        for batch, metadata in reader.iter_batches_with_custom_metadata():
+            batch.validate(full=True)
+            if metadata[b"crc32"] != _checksum(batch, metadata[b"accounts"]):
+                return
+            yield batch, json.loads(metadata[b"accounts"])
+    except (pa.ArrowException, OSError, KeyError) as error:
+        if getattr(error, "errno", None):  # the disk failed, which says nothing about the record
+            raise
+
+
+def _checksum(batch: pa.RecordBatch, accounts: bytes) -> bytes:
+    """Arrow checks a batch's shape but not its numbers, which a power cut can leave as zeros."""
+    crc = zlib.crc32(accounts)
+    for numbers in batch.column("x").values, batch.column("value"), batch.column("residuals").values:
+        crc = zlib.crc32(numbers.to_numpy(), crc)
+    for name in "outcome", "error":
+        crc = zlib.crc32(json.dumps(batch.column(name).to_pylist()).encode(), crc)
+    return b"%08x" % crc

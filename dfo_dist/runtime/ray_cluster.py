@@ -1,0 +1,89 @@
+"""What the cluster can hold, now and with its autoscaler's help."""
+
+import math
+import sys
+import time
+from collections.abc import Mapping
+
+import ray
+from ray._private import ray_constants, state
+from ray.autoscaler.sdk import request_resources
+from ray.experimental import internal_kv
+
+from dfo_dist.runtime.executor import log
+from dfo_dist.runtime.watchdog import Will
+
+REFRESH = 1.0  # seconds between looks at the nodes
+JOINING = 20.0  # seconds in which a fitting node may yet join a cluster that no autoscaler can add one to
+_RELEASE = (
+    "import ray, sys; from ray.autoscaler.sdk import request_resources; "
+    "ray.init(sys.argv[1]); request_resources(bundles=[])"
+)
+
+
+class Cluster:
+    """A view of the nodes, for evaluations that each take `need`."""
+
+    def __init__(self, need: Mapping[str, float], embedded: bool) -> None:
+        self._need, self._embedded = dict(need), embedded
+        self._give_up = time.monotonic() + (0 if embedded else JOINING)
+        self._next_look = 0.0
+        self._requested = 0
+        self._will: Will | None = None
+        self._groups: list[dict[str, float]] | None = None  # the kinds of node that an autoscaler can add, if known
+        self._autoscales = False
+        self.capacity = -1
+        self.has_gpus = False  # on a node, or on one that the autoscaler may be able to add
+        self.refresh()
+
+    def refresh(self, now: bool = False) -> None:
+        """Count the slots, at most once a second unless `now`. Raises if there are none and none can be expected."""
+        if not now and time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + REFRESH
+        if not self._embedded and not self._autoscales:
+            self._find_autoscaler()
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        earlier, self.capacity = self.capacity, sum(map(self.slots, nodes))
+        unknown = self._autoscales and self._groups is None
+        kinds = nodes + (self._groups or [])
+        self.has_gpus = unknown or any(kind.get("GPU") for kind in kinds)
+        if unknown or any(map(self.slots, kinds)):
+            self._give_up = math.inf
+        if not self.capacity:
+            most = {name: max(node.get(name, 0) for node in nodes) for name in self._need}
+            problem = f"Each evaluation asks for the resources {self._need}, but the most on one node is {most}."
+            if time.monotonic() >= self._give_up:
+                raise ValueError(f"{problem} Ask for less in `resources`, or use a cluster with such a node.")
+            if earlier:
+                log.warning("%s Waiting for a node that has them.", problem)
+
+    def slots(self, node: Mapping[str, float]) -> int:
+        """How many evaluations fit in these resources. Those that need nothing are not limited by them."""
+        fitting = (math.floor(node.get(name, 0) / amount + 1e-6) for name, amount in self._need.items())
+        return min(fitting, default=sys.maxsize)
+
+    def is_alive(self, node_id: str) -> bool:
+        return any(node["Alive"] and node["NodeID"] == node_id for node in ray.nodes())
+
+    def request(self, count: int) -> None:
+        """Ray sees only submitted work, so ask for room for `count` evaluations. Zero withdraws the request."""
+        if not self._autoscales or not self._need or count == self._requested:
+            return
+        if self._will is None:  # the request would outlive a killed driver, and keep its nodes for ever
+            self._will = Will(sys.executable, "-c", _RELEASE, ray.get_runtime_context().gcs_address)
+        request_resources(bundles=[self._need] * count)
+        self._requested = count
+
+    def close(self) -> None:
+        if self._will is not None:
+            self.request(0)
+            self._will.dismiss()
+
+    def _find_autoscaler(self) -> None:
+        config = state.state.get_cluster_config()  # from the second autoscaler; the first writes only a status
+        if config is not None:
+            self._groups = [dict(group.resources) for group in config.node_group_configs if group.max_count]
+        self._autoscales = bool(self._groups) or internal_kv._internal_kv_exists(
+            ray_constants.DEBUG_AUTOSCALING_STATUS_LEGACY
+        )

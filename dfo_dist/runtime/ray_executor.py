@@ -1,0 +1,192 @@
+"""Each evaluation as one Ray task, which Ray never runs again by itself."""
+
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import exceptions
+
+from dfo_dist.runtime import ray_remote, worker
+from dfo_dist.runtime.executor import OVERTIME, TICK, Event, RealExecutor
+from dfo_dist.runtime.history import Evaluation
+from dfo_dist.runtime.options import Options
+from dfo_dist.runtime.ray_cluster import Cluster
+from dfo_dist.runtime.ray_remote import Assignment, Begun
+from dfo_dist.runtime.ray_start import connected
+from dfo_dist.runtime.ray_trainer import RayTrainer
+from dfo_dist.runtime.shipping import Parcel, Unloadable
+from dfo_dist.runtime.worker import Objective, Outcome, Report
+from dfo_dist.surrogates import TrainingJob
+
+WARMING_STALL = 5.0  # seconds without a new worker, after which the run begins with those it has
+WARMING_LIMIT = 20.0  # seconds in all
+TRAINER_DELAY = 0.1  # seconds after the first batch went out: by then no warm worker that it needs is free to take
+_LOSSES = (exceptions.NodeDiedError, exceptions.ObjectLostError, exceptions.LocalRayletDiedError)
+
+
+@dataclass
+class _Task:
+    stream: Any  # gives a Begun, then a Report
+    begun: Begun | None = None
+    deadline: float = math.inf
+
+
+class RayExecutor(RealExecutor):
+    jitter = 0.05
+
+    def start(self, objective: Objective, options: Options) -> None:
+        super().start(objective, options)
+        self._parcel = Parcel(objective)
+        self._parcel.pack()
+        self._need = dict(options.resources or {})
+        self._tasks: dict[Evaluation, _Task] = {}
+        self._trainer_due = self._next_look = math.inf
+
+    def launch(self) -> None:
+        options, need = self._options, self._need
+        embedded = self._cleanup.enter_context(connected(options.address, options.workers, need))
+        self._cluster = Cluster(need, embedded)
+        self._cleanup.callback(self._cluster.close)
+        self._unlimited = int(options.workers or max(ray.cluster_resources().get("CPU", 0), 1))
+        reserved = need["GPU"] * (options.workers or math.inf) if "GPU" in need else 0
+        self._trainer = RayTrainer(self._cluster, reserved, not options.synchronous, self._wake)
+        self._cleanup.callback(self._trainer.close)
+        self._cleanup.callback(self.cancel)
+        if not embedded:
+            self._parcel.add_sources()
+        self._assignment = ray.put(Assignment(self._parcel, os.getcwd(), need))
+        shape: dict[str, Any] = {
+            "num_cpus": need.get("CPU", 0),
+            "num_gpus": need.get("GPU", 0),
+            "memory": need.get("memory"),
+            "resources": {name: amount for name, amount in need.items() if name not in ("CPU", "GPU", "memory")},
+            "max_retries": 0,
+            "max_calls": 0,  # by default a worker with a GPU would exit after each task
+            "enable_task_events": False,
+        }
+        self._evaluate: Any = ray.remote(**shape)(ray_remote.evaluate)
+        self._warm_up(ray.remote(**shape)(ray_remote.warm))
+
+    @property
+    def trainer(self) -> str:  # type: ignore[override]
+        return str(self._trainer)
+
+    def capacity(self) -> int:
+        return self._cluster.capacity if self._cluster.capacity < sys.maxsize else self._unlimited
+
+    def request(self, count: int) -> None:
+        self._cluster.request(count)
+
+    def submit(self, evaluation: Evaluation, best: float) -> None:
+        stream = self._evaluate.remote(self._assignment, evaluation.x.tobytes(), best)
+        self._tasks[evaluation] = _Task(stream)
+        self._when_done(stream.completed().future(), lambda _: self._finished(evaluation))
+        if self._trainer_due == math.inf:
+            self._trainer_due = self.now() + TRAINER_DELAY
+            self._next_look = 0.0 if self._objective.timeout else math.inf
+
+    def train(self, job: TrainingJob) -> None:
+        self._job_sent = self.now()
+        self._trainer_due = min(self._trainer_due, self._job_sent + TRAINER_DELAY)
+        self._trainer.train(job)
+
+    def wait(self, until: float) -> Iterator[Event]:
+        yield from super().wait(min(until, self._next_look))
+        self._cluster.refresh()
+        if self.now() >= self._trainer_due and (trained := self._trainer.poll()) is not None:
+            yield self._fitted(self._job_sent, trained)
+        if self.now() >= self._next_look:
+            self._next_look = self.now() + TICK / 2
+            yield from self._end_overdue()
+
+    def cancel(self) -> list[Evaluation]:
+        ended = [self._end(evaluation, Report(Outcome.CANCELLED)) for evaluation in list(self._tasks)]
+        return [evaluation for evaluation in ended if evaluation.report.worker is not None]
+
+    def _warm_up(self, warm: Any) -> None:
+        """Start the workers and load the objective on them, so that the first batch starts as one."""
+        free = self._cluster.slots(ray.available_resources())
+        count = min(free, self.capacity(), self._options.workers or math.inf, self._options.max_evals or math.inf)
+        seen: set[str] = set()
+        wave: list[Any] = []
+        begun = last_new = time.monotonic()
+        while len(seen) < count and not self.interrupted:
+            if time.monotonic() > min(last_new + WARMING_STALL, begun + WARMING_LIMIT):
+                break
+            wave += [warm.remote(self._assignment) for _ in range(int(count) - len(wave))]
+            done, wave = ray.wait(wave, num_returns=len(wave), timeout=TICK)
+            for reference in done:
+                try:
+                    name = ray.get(reference)
+                except exceptions.RayError as error:
+                    _raise_if_unloadable(error)
+                else:
+                    last_new = last_new if name in seen else time.monotonic()
+                    seen.add(name)
+        ray.wait(wave, num_returns=len(wave), timeout=TICK)
+
+    def _finished(self, evaluation: Evaluation) -> Evaluation | None:
+        task = self._tasks.pop(evaluation, None)
+        if task is None:
+            return None
+        report = self._read(task, block=True) or Report(Outcome.FAILED, "The worker ended without a result.")
+        return self._landed(evaluation, _signed(report, task.begun))
+
+    def _end_overdue(self) -> Iterator[Evaluation]:
+        """The limit runs from when a task is seen to have begun, so no queue and no other clock counts against it."""
+        limit = self._objective.timeout or math.inf
+        for evaluation, task in list(self._tasks.items()):
+            if task.begun is None and (report := self._read(task, block=False)) is not None:
+                del self._tasks[evaluation]
+                yield self._landed(evaluation, _signed(report, task.begun))
+            elif task.begun is not None and task.deadline == math.inf:
+                task.deadline = self.now() + limit + OVERTIME
+            elif self.now() >= task.deadline:
+                yield self._end(evaluation, worker.timed_out(limit))
+
+    def _end(self, evaluation: Evaluation, otherwise: Report) -> Evaluation:
+        """Kill the task's worker, whose watchdog kills the rest, unless the result has just come."""
+        task = self._tasks.pop(evaluation)
+        report = self._read(task, block=False)
+        if report is None:
+            ray.cancel(task.stream, force=True)
+        return self._landed(evaluation, _signed(report or otherwise, task.begun))
+
+    def _read(self, task: _Task, block: bool) -> Report | None:
+        try:
+            while (block or task.stream.next_ready()) and (reference := next(task.stream, None)) is not None:
+                item = ray.get(reference)
+                if isinstance(item, Report):
+                    return item
+                task.begun = item
+        except exceptions.RayError as error:
+            return self._explain(error, task.begun)
+        return None
+
+    def _explain(self, error: exceptions.RayError, begun: Begun | None) -> Report:
+        _raise_if_unloadable(error)
+        if isinstance(error, exceptions.TaskCancelledError):  # which is how Ray reports a KeyboardInterrupt
+            self.interrupted = True
+            return Report(Outcome.CANCELLED)
+        if isinstance(error, _LOSSES) or (begun is not None and not self._cluster.is_alive(begun.node)):
+            self._cluster.refresh(now=True)
+            return Report(Outcome.LOST, "Its node was lost.")
+        if isinstance(error, exceptions.WorkerCrashedError):
+            return Report(Outcome.FAILED, "The worker died: a segmentation fault, a call of exit, or a kill.")
+        return Report(Outcome.FAILED, str(error)[: worker.ERROR_LENGTH])
+
+
+def _signed(report: Report, begun: Begun | None) -> Report:
+    if report.worker is None and begun is not None:
+        report.worker, report.started = begun.worker, begun.started
+    return report
+
+
+def _raise_if_unloadable(error: exceptions.RayError) -> None:
+    if isinstance(cause := getattr(error, "cause", None), Unloadable):
+        raise cause from None

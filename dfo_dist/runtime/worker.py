@@ -1,0 +1,134 @@
+"""What runs where the work is done: a call of the objective, or a training job. It imports little, to start fast."""
+
+import contextlib
+import math
+import os
+import socket
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from dfo_dist.runtime.programs import EvaluationFailed, Scope, current
+from dfo_dist.runtime.watchdog import Guard
+from dfo_dist.surrogates import Array, TrainingJob
+
+ERROR_LENGTH = 4000  # characters kept from the end of a traceback or of stderr
+
+
+class Outcome(StrEnum):
+    """How an evaluation ended. `LOST` and `CANCELLED` say nothing about the point."""
+
+    OK = "ok"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The user's function, with what every call of it needs."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    least_squares: bool
+    timeout: float | None
+
+
+@dataclass(slots=True)
+class Report:
+    """A worker's account of one call."""
+
+    outcome: Outcome
+    error: str | None = None
+    output: Array | None = None
+    value: float = math.nan  # `fun`, or for least squares `cost`
+    worker: str | None = None
+    started: float | None = None  # by the worker's time.time
+    seconds: float | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A trainer's account of one job."""
+
+    model: Any  # None if the job failed
+    device: str
+    seconds: float
+    started: float | None = None  # by the trainer's time.time
+    error: str | None = None
+
+
+def name() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def timed_out(timeout: float | None, detail: str | None = None) -> Report:
+    return Report(Outcome.TIMEOUT, "\n".join(filter(None, [f"The evaluation ran past timeout={timeout} s.", detail])))
+
+
+def call(objective: Objective, x: Array) -> Report:
+    """Call the objective on a copy of `x` and copy what it returns."""
+    try:
+        returned = objective.function(x.copy(), *objective.args, **objective.kwargs)
+        if returned is None or np.iscomplexobj(returned):
+            raise EvaluationFailed(f"The objective returned {returned!r}; it must return real numbers.")
+        output = np.array(returned, dtype=float)
+    except EvaluationFailed as failure:
+        return Report(Outcome.FAILED, _tail(str(failure)))
+    except (Exception, SystemExit) as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next  # the user's, without this one
+        return Report(Outcome.FAILED, _tail("".join(traceback.format_exception(type(error), error, frames))))
+    return judge(output, objective.least_squares)
+
+
+def judge(output: Array, least_squares: bool) -> Report:
+    """An output has failed unless it is finite, and for least squares its sum of squares too."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = float(np.vdot(output, output) / 2 if least_squares else output.sum())
+    if not math.isfinite(value):
+        return Report(Outcome.FAILED, f"The objective returned {np.array2string(output, threshold=20)}.", output)
+    return Report(Outcome.OK, None, output, value)
+
+
+def evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Report:
+    """A timed `call`, with the files of its workspace if it failed or was lower than `best`."""
+    started, begun, limit = time.time(), time.monotonic(), objective.timeout
+    scope = Scope(guard, None if limit is None else begun + limit)
+    token = current.set(scope)
+    try:
+        report = call(objective, x)
+        seconds = time.monotonic() - begun
+        if limit is not None and seconds >= limit:
+            report = timed_out(limit, report.error)
+        if not report.value >= best:
+            with contextlib.suppress(OSError):  # unreadable files must not cost the result
+                report.files = scope.files()
+    finally:
+        current.reset(token)
+        scope.clear()
+    report.worker, report.started, report.seconds = name(), started, seconds
+    return report
+
+
+def train(job: TrainingJob, memory: dict[str, Any], device: str) -> Trained:
+    """Run the job. If it fails, out of device memory for example, all that was kept between jobs is dropped."""
+    started, begun = time.time(), time.monotonic()
+    try:
+        model, error = job.run(memory, device), None
+    except Exception:
+        model, error = None, _tail(traceback.format_exc())
+        memory.clear()
+    return Trained(model, device, time.monotonic() - begun, started, error)
+
+
+def _tail(text: str) -> str:
+    """The end of `text`, as valid Unicode: file names and stderr may hold stray bytes."""
+    return text.strip()[-ERROR_LENGTH:].encode(errors="backslashreplace").decode()
