@@ -126,6 +126,7 @@ def _private() -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled:",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other job starves them
     }
     earlier = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
