@@ -17,6 +17,10 @@ UNEVEN_WORKERS = 32
 DRAWS = 32  # of the durations, for each run of a peer
 
 
+class Finished(Exception):
+    """Ends a run from within, once it is solved or capped."""
+
+
 def round_cap(n: int, workers: int) -> int:
     return 100 * math.ceil((n + 1) / workers)
 

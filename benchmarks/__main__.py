@@ -1,0 +1,156 @@
+"""The benchmark's commands. docs/benchmarks.md describes them."""
+
+import argparse
+import ast
+import dataclasses
+import os
+import platform
+import time
+from fnmatch import fnmatchcase
+from typing import Any
+
+import pandas as pd
+
+from benchmarks import ours, plots, side_by_side, solver_time, tables
+from benchmarks.peers import records
+from benchmarks.problems.selection import select
+from benchmarks.tracks import TABLES, TRACKS, Entry, Track
+from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
+from dfo_dist.methods.trust_region import TrustRegionSettings
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Run dfo_dist on the simulated clock beside the recorded peers, and update the page."""
+    options = _options(dict(arguments.option), dict(arguments.setting))
+    keeps = not (options or arguments.dry)
+    waiting = {name: _with_options(TRACKS[name][1], options) for name in _matching(arguments.tracks)}
+    entries = dict.fromkeys(entry for track in waiting.values() for entry in track.needs)
+    done: dict[Entry, pd.DataFrame] = {}
+    if arguments.missing:
+        done = {entry: runs for entry in entries if (runs := tables.stored(entry)) is not None}
+    started = time.monotonic()
+    try:
+        for entry, runs in ours.run([e for e in entries if e not in done], arguments.seeds, arguments.processes):
+            done[entry] = runs
+            if keeps:
+                tables.store(entry, runs)
+            for name, track in list(waiting.items()):
+                if comparison := tables.Comparison.of(TRACKS[name][0], track, done.get):
+                    del waiting[name]
+                    print(f"[{time.monotonic() - started:4.0f} s] {name}: {comparison}", flush=True)
+                    if arguments.by_problem:
+                        print(comparison.by_problem().to_string(float_format="{:.3g}".format), flush=True)
+    finally:
+        if keeps:
+            page(arguments)
+
+
+def page(_: argparse.Namespace) -> None:
+    """Write the tables and plots of docs/benchmarks.md from the stored results."""
+    for name, table in TABLES.items():
+        tables.publish(name, tables.render(table))
+    tables.publish("versions", ", ".join(f"{name} {version}" for name, version in records.versions().items()) + ".")
+    for name in plots.PLOTTED:
+        plots.draw(name)
+
+
+def tracks(arguments: argparse.Namespace) -> None:
+    """List the tracks, with the stored results where there are some."""
+    for name in _matching(arguments.tracks):
+        comparison = tables.Comparison.of(*TRACKS[name], tables.stored)
+        print(f"{name}: {comparison or 'not measured'}")
+        if comparison and arguments.by_problem:
+            print(comparison.by_problem().to_string(float_format="{:.3g}".format))
+
+
+def peers(arguments: argparse.Namespace) -> None:
+    """Record whatever is missing of the peers' results."""
+    for name in arguments.groups or records.GROUPS:
+        if arguments.again:
+            records.path(name).unlink(missing_ok=True)
+        records.record(name, arguments.runs)
+
+
+def solver(arguments: argparse.Namespace) -> None:
+    """Measure the method's own time per round, and its memory."""
+    _publish_timed("solver", tables.markdown(solver_time.HEADER, solver_time.rows(arguments.cases)), arguments.cases)
+
+
+def real(arguments: argparse.Namespace) -> None:
+    """Time dfo_dist on real Ray, and on request the peers, with an objective that sleeps."""
+    side_by_side.measure(arguments.solvers or side_by_side.OURS)
+    _publish_timed("real", tables.markdown(side_by_side.HEADER, side_by_side.rows()))
+
+
+def problems(_: argparse.Namespace) -> None:
+    """Choose the CUTEst problems and find f* again. The peers must then be recorded again."""
+    select()
+
+
+def _publish_timed(name: str, table: str, partial: object = False) -> None:
+    print(table)
+    if not partial:
+        machine = (
+            f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, Python {platform.python_version()}"
+        )
+        tables.publish(name, f"{table}\n\nMeasured on {machine}.")
+
+
+def _matching(patterns: list[str]) -> list[str]:
+    names = []
+    for pattern in patterns or ["*"]:
+        if not (found := [name for name in TRACKS if fnmatchcase(f"{name}/", f"{pattern}/*")]):
+            raise SystemExit(f"No track matches {pattern!r}. `python -m benchmarks tracks` lists them.")
+        names += found
+    return names
+
+
+def _options(options: dict[str, Any], settings: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    kind = FiniteDifferenceSettings if options.get("method") == "fd" else TrustRegionSettings
+    return tuple((options | ({"settings": kind(**settings)} if settings else {})).items())
+
+
+def _with_options(track: Track, options: tuple[tuple[str, Any], ...]) -> Track:
+    def change(entry: Entry) -> Entry:
+        return dataclasses.replace(entry, options=entry.options + options)
+
+    rival = change(track.rival) if isinstance(track.rival, Entry) else track.rival
+    return dataclasses.replace(track, entries=tuple(map(change, track.entries)), rival=rival)
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    name, value = text.split("=", 1)
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    commands, add = parser.add_subparsers(required=True), {}
+    for command in run, tracks, page, peers, solver, real, problems:
+        sub = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
+        sub.set_defaults(command=command)
+        add[command] = sub.add_argument
+    for command in run, tracks:
+        add[command]("tracks", nargs="*", help="names, their leading parts, or patterns such as 'more-wild/*/32'")
+        add[command]("--by-problem", action="store_true", help="print each problem's cost, the worst lead first")
+    add[run]("--seeds", type=int, default=1, help="runs on each problem (default 1)")
+    add[run]("--processes", type=int, default=2, help="(default 2)")
+    add[run]("--missing", action="store_true", help="run only what has no stored result")
+    add[run]("--dry", action="store_true", help="print the results and store nothing")
+    assignments: dict[str, Any] = {"type": _assignment, "action": "append", "default": [], "metavar": "NAME=VALUE"}
+    add[run]("--option", help="a keyword of minimize, such as surrogate=linear; implies --dry", **assignments)
+    add[run]("--setting", help="a field of the method's settings; implies --dry", **assignments)
+    add[peers]("--groups", nargs="+", choices=records.GROUPS, help="(default all)")
+    add[peers]("--runs", type=int, default=10, help="of each leading peer, where chance matters (default 10)")
+    add[peers]("--again", action="store_true", help="discard the record first")
+    add[solver]("--cases", nargs="+", choices=solver_time.LOADS, help="only these, leaving the page as it is")
+    add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours; the rest are kept)")
+    return parser
+
+
+if __name__ == "__main__":
+    parsed = _parser().parse_args()
+    parsed.command(parsed)

@@ -1,0 +1,1 @@
+"""The peers: how each is run, and the record of its results."""

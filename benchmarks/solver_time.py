@@ -1,0 +1,93 @@
+"""The method's own CPU time per round on one core, training included, and its peak memory."""
+
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import dfo_dist
+from benchmarks.noise import Form
+from dfo_dist.surrogates import Array
+
+HEADER = "Case", "Form", "Variables", "Workers", "Rounds", "Mean s", "Longest s", "Peak GB", "Target", "Met"
+
+
+@dataclass(frozen=True)
+class Load:
+    n: int
+    workers: int
+    rounds: int  # at most
+    seconds: float | None = None  # the target for a round
+    earlier: int = 0  # evaluations told before the first round
+    residuals: int = 0  # of a wide fit, in place of a chained Rosenbrock function
+    gigabytes: float | None = None
+
+
+LOADS = {
+    "small": Load(10, 32, 40, seconds=0.05),
+    "medium": Load(100, 128, 20, seconds=1),
+    "large": Load(1000, 1024, 5, seconds=30),
+    "history-1000": Load(10, 32, 40, seconds=0.05, earlier=1000),
+    "history-100000": Load(10, 32, 40, seconds=0.05, earlier=100_000),
+    "residuals-100000": Load(50, 64, 30, residuals=100_000, gigabytes=4),
+}
+
+
+def rows(names: list[str] | None) -> Iterator[list[object]]:
+    for name in names or LOADS:
+        load = LOADS[name]
+        for form in [Form.LEAST_SQUARES] if load.residuals else Form:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # for its own peak memory
+                seconds, gigabytes = fresh.submit(measure, load, form).result()
+            mean = float(np.mean(seconds))
+            figure, target, unit = (mean, load.seconds, "s") if load.seconds else (gigabytes, load.gigabytes, "GB")
+            figures = [len(seconds), f"{mean:.3g}", f"{max(seconds):.3g}", f"{gigabytes:.2f}"]
+            yield [
+                name,
+                form,
+                load.n,
+                load.workers,
+                *figures,
+                f"≤ {target:g} {unit}",
+                "yes" if figure <= target else "no",
+            ]
+
+
+def measure(load: Load, form: Form) -> tuple[list[float], float]:
+    """The seconds of each round but the first, which has no model yet, and the peak memory in GB."""
+    rng, squares = np.random.default_rng(0), form is Form.LEAST_SQUARES
+    residuals = _wide_fit(load, rng) if load.residuals else _rosenbrock
+    x0 = np.resize([-1.2, 1.0], load.n)
+
+    def evaluate(points: Array) -> Array:
+        return residuals(points) if squares else (residuals(points) ** 2).sum(axis=1)
+
+    optimizer = dfo_dist.Optimizer(x0, least_squares=squares, workers=load.workers, max_evals=10**9)
+    if load.earlier:
+        earlier = x0 + 0.1 * rng.standard_normal((load.earlier, load.n))
+        optimizer.tell(earlier, evaluate(earlier))
+    seconds: list[float] = []
+    with threadpool_limits(1):
+        points = optimizer.ask(load.workers)
+        while len(points) and len(seconds) < load.rounds:
+            outputs, started = evaluate(points), time.process_time()
+            optimizer.tell(points, outputs)
+            points = optimizer.ask(load.workers)
+            seconds.append(time.process_time() - started)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def _rosenbrock(points: Array) -> Array:
+    return np.hstack([10 * (points[:, 1:] - points[:, :-1] ** 2), 1 - points[:, :-1]])
+
+
+def _wide_fit(load: Load, rng: np.random.Generator) -> Callable[[Array], Array]:
+    inputs = rng.standard_normal((load.n, load.residuals)) / np.sqrt(load.n)
+    observed = np.tanh(rng.standard_normal(load.n) @ inputs) + 0.01 * rng.standard_normal(load.residuals)
+    return lambda points: np.tanh(points @ inputs) - observed
