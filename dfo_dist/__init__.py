@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from dfo_dist.methods.optimizer import Optimizer
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
-    from dfo_dist.runtime.api import least_squares, load, minimize
+    from dfo_dist.runtime.api import least_squares, minimize
+    from dfo_dist.simulators.units import load
 
 # Names load on first use, so that workers and `dfo-dist --help` import only what they need.
 _HOMES = {
@@ -16,7 +17,7 @@ _HOMES = {
     "Result": "methods.result",
     "Status": "methods.status",
     "least_squares": "runtime.api",
-    "load": "runtime.api",
+    "load": "simulators.units",
     "minimize": "runtime.api",
     "report": "cli.report",
 }
