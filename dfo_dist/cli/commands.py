@@ -119,8 +119,8 @@ def _evaluate_start(problem: Problem, keep: Path | None) -> dict[str, Array]:
 def _output_cells(simulation: Simulation, name: str, values: Array) -> list[str]:
     reader, goal = simulation.goal.readers.get(name), simulation.goal
     if reader is None or reader in goal.fitted:
-        source = f"{values.size} observations in {reader.observations.source}" if reader and reader.observations else ""
-        return [name, _brief(values), _brief(reader.targets) if reader and reader.targets is not None else "0", source]
+        targets = _brief(reader.targets) if reader and reader.targets is not None else "0"
+        return [name, _brief(values), targets, str((reader and reader.observations) or "")]
     role = "shown only" if name != goal.name else "maximised" if goal.sign < 0 else "minimised"
     return [name, _brief(values), "", role]
 
@@ -128,7 +128,7 @@ def _output_cells(simulation: Simulation, name: str, values: Array) -> list[str]
 def _brief(values: Array) -> str:
     if values.size == 1:
         return f"{values[0]:.15g}"
-    return ", ".join(f"{value:.6g}" for value in values[:3]) + (", ..." if values.size > 3 else "")
+    return ", ".join(f"{value:.6g}" for value in values[:2]) + (", ..." if values.size > 2 else "")
 
 
 def _show(result: Result, as_json: bool) -> None:

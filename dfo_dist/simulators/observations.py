@@ -1,8 +1,11 @@
 """A file of measurements, and the rows of a simulator's table that answer to them."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +13,9 @@ from dfo_dist.simulators.errors import ReadError, shorten
 from dfo_dist.simulators.numbers import number_or_none, read_number, spreadsheet_number
 from dfo_dist.simulators.tables import Table, folded
 from dfo_dist.surrogates import Array
+
+if TYPE_CHECKING:
+    from dfo_dist.simulators.outputs import Output
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 WEIGHT_COLUMNS = ("weight", "weights")
@@ -25,40 +31,41 @@ class Observations:
 
     source: str
     by: tuple[str, ...]
+    weighted_by: str | None
     keys: list[tuple[Label, ...]]
     values: Array
     weights: Array
+    lines: list[int]
     rows: list[int]  # among all `row_count` rows, for matching by position
     row_count: int
 
     @classmethod
-    def read(
-        cls,
-        path: Path,
-        column: str,
-        by: Sequence[str] | None,
-        weights: str | None,
-        sigma: str | None,
-        decimal: str | None,
-    ) -> "Observations":
+    def read(cls, path: Path, column: str, output: "Output", measured: Collection[str]) -> "Observations":
+        """`measured` names the columns that hold any output's values, and so are neither keys nor weights."""
+        by, sigma = [output.by] if isinstance(output.by, str) else output.by, output.sigma
         # Only titles and labels can hold letters beyond ASCII, and a damaged label fails to match.
         text = path.read_text("utf-8-sig", errors="replace")
-        table = Table.parse(text, path.name, [name for name in (column, *(by or ()), weights, sigma) if name])
+        table = Table.parse(text, path.name, [name for name in (column, *(by or ()), output.weights, sigma) if name])
+        taken = set(map(folded, (*measured, *(by or ()), output.weights or sigma or "", "")))
+        spare = [name for name in table.header if folded(name) not in taken]
+        weights = output.weights or sigma or next((name for name in spare if folded(name) in WEIGHT_COLUMNS), None)
         if by is None:
-            first = next(name for name in table.header if name)
-            by = [] if folded(first) in map(folded, (column, weights or "", sigma or "", *WEIGHT_COLUMNS)) else [first]
-        if weights is None and sigma is None:
-            taken = set(map(folded, (column, *by)))
-            weights = next((name for name in WEIGHT_COLUMNS if table.has(name) and name not in taken), None)
-        decimal = decimal or _decimal_mark(table, [name for name in (column, *by, weights, sigma) if name])
+            by = _key_column(table, [name for name in spare if folded(name) not in WEIGHT_COLUMNS], output.interpolate)
+        decimal = output.decimal or _decimal_mark(table, [name for name in (column, *by, weights) if name])
         rows = [row for row, cell in enumerate(table.column(column)) if cell.lower() not in MISSING]
-        factors = _weights(table, rows, weights, sigma, decimal)
+        factors = np.ones(len(rows)) if weights is None else _weights(table, rows, weights, bool(sigma), decimal)
         rows, factors = [row for row, factor in zip(rows, factors, strict=True) if factor], factors[factors > 0]
         if not rows:
             raise ReadError(f"{path.name} has no value of {column!r} with a weight above zero")
         columns = [_keys(table, name, rows, decimal) for name in by]
         keys = [tuple(cells[i] for cells in columns) for i in range(len(rows))]
-        return cls(path.name, tuple(by), keys, _numbers(table, column, rows, decimal), factors, rows, len(table.rows))
+        values, lines = _numbers(table, column, rows, decimal), [table.rows[row][0] for row in rows]
+        return cls(path.name, tuple(by), weights, keys, values, factors, lines, rows, len(table.rows))
+
+    def __str__(self) -> str:
+        weighting = f"weighted by {self.weighted_by}" if self.weighted_by else "unweighted"
+        matching = f"by {', '.join(self.by)}" if self.by else "in order"
+        return f"{len(self.rows)} of {self.row_count} rows of {self.source}, matched {matching}, {weighting}"
 
     def match(self, table: Table, column: str, interpolate: bool) -> Array:
         """The simulated value for each observation. All keys but the last must be equal; the last may be near."""
@@ -72,36 +79,64 @@ class Observations:
             if len(cells) != self.row_count:
                 raise ReadError(f"{table.source} has {len(cells)} rows, but {self.source} has {self.row_count}")
             return np.array([value(row) for row in self.rows])
-        groups: dict[tuple[Label, ...], dict[Label, int]] = {}
-        for row, (*group, last) in enumerate(zip(*(map(_label, table.column(name)) for name in self.by), strict=True)):
-            if cells[groups.setdefault(tuple(group), {}).setdefault(last, row)] != cells[row]:
-                raise ReadError(
-                    f"{table.place(row)}: {self._describe((*group, last))} comes twice, with different values. "
-                    "Name every column that tells the rows apart in `by`."
-                )
+        groups = self._index(table, cells)
         axes = {name: np.sort([key for key in rows if isinstance(key, float)]) for name, rows in groups.items()}
         simulated = []
-        for key in self.keys:
-            rows = groups.get(key[:-1], {})
-            shares = {key[-1]: 1.0} if key[-1] in rows else _shares(axes.get(key[:-1]), key[-1], interpolate)
+        for key, line in zip(self.keys, self.lines, strict=True):
+            rows, axis = groups.get(key[:-1], {}), axes.get(key[:-1], np.empty(0))
+            shares = {key[-1]: 1.0} if key[-1] in rows else _shares(axis, key[-1], interpolate)
             if not shares:
-                hint = "" if interpolate or isinstance(key[-1], str) else " To use its neighbours, set interpolate."
-                raise ReadError(f"{table.source} has no row for {self._describe(key)}, which {self.source} has.{hint}")
+                place = f"{self.source}, line {line}"
+                raise ReadError(
+                    f"{table.source} has no row for {self._describe(key)} ({place}). {self._hint(table, axis, key)}"
+                )
             simulated.append(sum(share * value(rows[near]) for near, share in shares.items()))
         return np.array(simulated)
+
+    def _index(self, table: Table, cells: Sequence[str]) -> dict[tuple[Label, ...], dict[Label, int]]:
+        """Each row's number, by its leading keys and then by its last."""
+        groups: dict[tuple[Label, ...], dict[Label, int]] = {}
+        columns = ([_label(cell, number_or_none(cell)) for cell in table.column(name)] for name in self.by)
+        for row, key in enumerate(zip(*columns, strict=True)):
+            if cells[groups.setdefault(key[:-1], {}).setdefault(key[-1], row)] != cells[row]:
+                raise ReadError(
+                    f"{table.place(row)}: {self._describe(key)} comes twice, with different values. "
+                    "Name every column that tells the rows apart in `by`."
+                )
+        return groups
+
+    def _hint(self, table: Table, axis: Array, key: Sequence[Label]) -> str:
+        if isinstance(key[-1], float) and axis.size:
+            if axis[0] < key[-1] < axis[-1]:
+                return "To use the rows on either side, set interpolate = true."
+            return f"Its {self.by[-1]} runs from {axis[0]:.10g} to {axis[-1]:.10g}."
+        return f"Its first row has {self._describe([table.column(name)[0] for name in self.by])}."
 
     def _describe(self, key: Sequence[Label]) -> str:
         return ", ".join(f"{name} = {cell!r}" for name, cell in zip(self.by, key, strict=True))
 
 
-def _label(cell: str) -> Label:
-    number = number_or_none(cell)
-    return cell if number is None else number
+def _key_column(table: Table, candidates: list[str], interpolate: bool) -> list[str]:
+    """The only other column, or else the first. A wrong guess matches nothing, unless it is interpolated."""
+    if len(candidates) > 1 and (interpolate or candidates[0] != next(filter(None, table.header))):
+        raise ReadError(f"say which of {', '.join(candidates)} tell the rows apart, as in by = {candidates[:1]}")
+    return candidates[:1]
 
 
-def _shares(axis: Array | None, key: Label, interpolate: bool) -> dict[Label, float]:
+def _label(cell: str, number: float | None) -> Label:
+    """Text compares whatever its blanks and its Unicode form, and an ISO date whatever its precision."""
+    if number is not None:
+        return number
+    text = " ".join(unicodedata.normalize("NFKC", cell).split())
+    try:
+        return str(datetime.fromisoformat(text)).removesuffix(" 00:00:00")
+    except ValueError:
+        return text
+
+
+def _shares(axis: Array, key: Label, interpolate: bool) -> dict[Label, float]:
     """The keys on the sorted `axis` that stand for `key`, each with its weight. Nothing is extrapolated."""
-    if axis is None or axis.size == 0 or isinstance(key, str):
+    if axis.size == 0 or isinstance(key, str):
         return {}
     right = min(max(int(np.searchsorted(axis, key)), 1), axis.size - 1)
     low, high = float(axis[max(right - 1, 0)]), float(axis[right])
@@ -138,9 +173,7 @@ def _numbers(table: Table, column: str, rows: Sequence[int], decimal: str) -> Ar
     return np.array(numbers, dtype=float)
 
 
-def _weights(table: Table, rows: Sequence[int], weights: str | None, sigma: str | None, decimal: str) -> Array:
-    if (column := weights or sigma) is None:
-        return np.ones(len(rows))
+def _weights(table: Table, rows: Sequence[int], column: str, sigma: bool, decimal: str) -> Array:
     numbers = _numbers(table, column, rows, decimal)
     for i in np.flatnonzero(numbers <= 0 if sigma else numbers < 0).tolist():
         rule = "a standard deviation must be positive" if sigma else "a weight must not be negative"
@@ -153,4 +186,4 @@ def _keys(table: Table, column: str, rows: Sequence[int], decimal: str) -> list[
     for row in rows:
         if not cells[row]:
             raise ReadError(f"{table.place(row)}, column {column!r}: the cell is empty")
-    return [cells[row] if (number := spreadsheet_number(cells[row], decimal)) is None else number for row in rows]
+    return [_label(cells[row], spreadsheet_number(cells[row], decimal)) for row in rows]

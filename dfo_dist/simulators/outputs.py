@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -15,6 +15,7 @@ from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggest
 from dfo_dist.simulators.numbers import number_or_none, read_number
 from dfo_dist.simulators.observations import Observations
 from dfo_dist.simulators.tables import Table
+from dfo_dist.simulators.workspace import existing
 from dfo_dist.surrogates import Array
 
 STDOUT = "stdout"
@@ -68,7 +69,7 @@ class Output:
 class Reader:
     """Finds one output's values. A list of targets asks for as many values; otherwise the last one counts."""
 
-    def __init__(self, name: str, output: Output, folder: Path) -> None:
+    def __init__(self, name: str, output: Output, folder: Path, measured: Collection[str]) -> None:
         self.name, self.output = name, output
         self.source = output.file or STDOUT
         self.column = output.column or name
@@ -80,16 +81,9 @@ class Reader:
         named_table = self.source.lower().endswith((".csv", ".tsv")) and output.pattern is None
         self._tabular = bool(output.column or output.observations or output.header or named_table)
         if output.observations:
-            by = [output.by] if isinstance(output.by, str) else output.by
             with under("observations"):
-                self.observations = Observations.read(
-                    folder / output.observations,
-                    output.observed or self.column,
-                    by,
-                    output.weights,
-                    output.sigma,
-                    output.decimal,
-                )
+                path = existing(folder, output.observations)
+                self.observations = Observations.read(path, output.observed or self.column, output, measured)
             self.targets, self.weights = self.observations.values, output.weight * self.observations.weights
 
     @property
@@ -188,9 +182,10 @@ class Goal:
 
     def __init__(self, outputs: Mapping[str, Output], folder: Path) -> None:
         self.readers: dict[str, Reader] = {}
+        measured = [output.observed or output.column or name for name, output in outputs.items() if output.observations]
         for name, output in outputs.items():
             with under("outputs", name):
-                self.readers[name] = Reader(name, output, folder)
+                self.readers[name] = Reader(name, output, folder, measured)
         self.fitted = [r for r in self.readers.values() if r.targets is not None and r.output.weight > 0]
         chosen = [name for name, output in outputs.items() if output.minimize or output.maximize]
         if any(reader.targets is not None for reader in self.readers.values()):

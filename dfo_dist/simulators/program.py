@@ -191,7 +191,6 @@ def _compile(pattern: str | None) -> re.Pattern[str] | None:
 
 def _start(command: list[str], **how: Any) -> int:
     """A program just written is busy for as long as another thread's new child shares the writer's descriptor."""
-    how = {k: v for k, v in how.items() if v is not None}  # SHIM
     for attempt in range(BUSY_RETRIES + 1):
         try:
             return run_program(command, **how)

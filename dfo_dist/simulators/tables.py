@@ -30,17 +30,19 @@ class Table:
         delimiter, line, names = _bare(text, source, header) if header else _find_header(text, source, wanted)
         while names and not names[-1]:
             names.pop()
-        rows = []
-        for row in _rows(text, source, delimiter):
-            if row[0] > line and row[1][: len(names)] != names and not row[1][0].startswith("# "):
-                if any(row[1][len(names) :]):
-                    raise ReadError(
-                        f"{source}, line {row[0]}: there are {len(row[1])} cells under a header of {len(names)}"
-                        + (". Decimal commas need quotes, or semicolons between cells." if delimiter == "," else "")
-                    )
-                rows.append(row)
+        rows = [
+            (number, cells)
+            for number, cells in _rows(text, source, delimiter)
+            if number > line and cells[: len(names)] != names and not cells[0].startswith("# ")
+        ]
         if not rows:
             raise ReadError(f"{source} has no rows under its header")
+        while len(rows[-1][1]) != len(names) and _is_word(rows[-1][1][0]) and not _is_word(rows[0][1][0]):
+            rows.pop()  # a closing remark under rows that begin with numbers
+        for number, cells in rows:
+            if any(cells[len(names) :]):
+                hint = ". Decimal commas need quotes, or semicolons between cells." if delimiter == "," else ""
+                raise ReadError(f"{source}, line {number}: {len(cells)} cells under a header of {len(names)}{hint}")
         return cls(source, delimiter, names, rows)
 
     def has(self, name: str) -> bool:
@@ -83,6 +85,10 @@ def _rows(text: str, source: str, delimiter: str) -> Iterator[Row]:
         raise ReadError(f"{source}, line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
+def _is_word(cell: str) -> bool:
+    return re.search(r"[^\W\d_]{2}", re.sub("(?i)nan|inf(inity)?", "", cell)) is not None
+
+
 def _is_comment(cell: str) -> bool:
     """A label such as #3 and a spreadsheet's #N/A are cells."""
     return cell.startswith("#") and not re.match(r"#(\d|[A-Z/0]+[!?]?$)", cell)
@@ -99,7 +105,7 @@ def _find_header(text: str, source: str, wanted: Sequence[str]) -> tuple[str, in
             present = needed.intersection(map(folded, names))
             if present == needed:
                 under = [cell for name, cell in zip(names, below, strict=False) if folded(name) in needed]
-                numeric = sum(not re.search(r"[^\W\d_]{2}", cell) for cell in under)
+                numeric = sum(not _is_word(cell) for cell in under)
                 found.append((-numeric, len(names) != len(below), line, len(found), delimiter, names))
             elif len(names) == len(below) and not any(number_or_none(name) is not None for name in names):
                 closest = max(closest, (len(present) + 1 - 1 / (len(names) + 1), names), key=lambda pair: pair[0])

@@ -59,7 +59,7 @@ class Report:
         return {name: plot for name, plot in drawn.items() if plot is not None}
 
     def html(self) -> str:
-        result, restarts, failures = self.result, self._history.restarts(), self._failures()
+        result, restarts, failures = self.result, self._history.restarts(), self._kinds_of_failure()
         pages = jinja2.Environment(loader=jinja2.PackageLoader(__name__, "."), autoescape=True, trim_blocks=True)
         return pages.get_template("page.html").render(
             title=Path(result.get("run_dir") or "Optimization").name,
@@ -71,7 +71,7 @@ class Report:
             restarts=[self._restart_cells(restart) for restart in restarts[:MOST_ROWS]],
             restart_count=len(restarts),
             minima=[[f"{value:.8g}", self._point(x)] for x, value in result.minima[:MOST_ROWS]],
-            failures=failures[:MOST_ROWS],
+            failures=[self._failure(rows[0], len(rows)) for rows in failures[:MOST_ROWS]],
             failure_kinds=len(failures),
             failure_count=int(self._history.failed.sum()),
         )
@@ -92,11 +92,12 @@ class Report:
         pairs = [f"{v.name} = {value:.8g}" for v, value in zip(self._variables[:MOST_VALUES], x, strict=False)]
         return ", ".join(pairs) + (", ..." if len(x) > MOST_VALUES else "")
 
-    def _failures(self) -> list[Failure]:
+    def _kinds_of_failure(self) -> list[list[int]]:
+        """The rows of each kind, the commonest first."""
         history, kinds = self._history, dict[tuple[str, str], list[int]]()
         for row in np.flatnonzero(history.failed):
             kinds.setdefault((history.outcome[row], _without_numbers(history.error[row])), []).append(int(row))
-        return [self._failure(rows[0], len(rows)) for rows in sorted(kinds.values(), key=len, reverse=True)]
+        return sorted(kinds.values(), key=len, reverse=True)
 
     def _failure(self, row: int, count: int) -> Failure:
         history, run_dir = self._history, self.result.get("run_dir")

@@ -87,6 +87,7 @@ def fit(result: Result, history: History) -> Plot | None:
         axes.plot([each.residuals[0] for each in singles], range(len(singles)), "o", color=canvas.BLUE)
         axes.axvline(0, color=canvas.GREY, linewidth=0.8)
         label_rows(axes, [each.name for each in singles])
+        axes.set_xlim(*np.array([-1.1, 1.1]) * (np.abs(result.fun).max() or 1))
         axes.set_title("Single targets: weight × (simulated − target)")
     plot.add_key()
     return plot

@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from dfo_dist.simulators.errors import shorten
 
@@ -44,7 +45,7 @@ class Plot(Figure):
     """A Matplotlib figure that a notebook shows without pyplot."""
 
     def __init__(self, height: float) -> None:
-        super().__init__(figsize=(WIDTH, height), layout="constrained")
+        super().__init__(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(h_pad=0.08))
 
     def svg(self) -> str:
         buffer = io.StringIO()

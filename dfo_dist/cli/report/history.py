@@ -79,9 +79,9 @@ class History:
 
     def busy(self) -> tuple[Array, Array]:
         """The moments at which an evaluation began or ended, and how many ran from each on."""
-        moments = np.concatenate([self.finished[self.timed], self.started[self.timed]])
+        moments = np.concatenate([self.started[self.timed], self.finished[self.timed]])
         order = np.argsort(moments, kind="stable")
-        return moments[order], np.cumsum(np.where(order < self.timed.sum(), -1.0, 1.0))
+        return moments[order], np.cumsum(np.where(order < self.timed.sum(), 1.0, -1.0))
 
 
 def _floats(table: pa.Table, name: str) -> Array:

@@ -1,10 +1,11 @@
 """Plots of how the run went: convergence, the timeline and the accounts."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from dfo_dist.cli.report import canvas
@@ -13,7 +14,7 @@ from dfo_dist.cli.report.history import History
 from dfo_dist.cli.summary import objective_name
 from dfo_dist.methods.result import Result
 from dfo_dist.runtime.accounts import duration
-from dfo_dist.surrogates import Array
+from dfo_dist.surrogates import Array, Indices
 
 COLOURS = {
     "trial": canvas.BLUE,
@@ -25,6 +26,14 @@ COLOURS = {
 }
 MOST_RESTART_LINES = 100
 LARGEST = 1e150  # Matplotlib's scales overflow beyond about the square of this
+PIXELS, PIXEL_ROWS = 1300, 1024
+
+
+class _Bars(NamedTuple):
+    label: str
+    colour: str
+    spans: Array
+    lanes: Indices
 
 
 def convergence(result: Result, history: History) -> Plot | None:
@@ -80,29 +89,30 @@ def _frame_values(axes: Axes, history: History) -> None:
 def timeline(result: Result, history: History) -> Plot | None:
     if not history.timed.any():
         return None
-    lane, labels = history.lanes()
-    unit, size = _time_unit(history.finished[history.timed].max())
-    height = 0.6 + 0.19 * min(len(labels), MOST_LABELS)
-    plot = Plot(height + 2.2)
-    workers, trainer, load = plot.subplots(3, 1, sharex=True, height_ratios=[height, 0.3, 0.8])
+    (lane, labels), (moments, counts) = history.lanes(), history.busy()
+    unit, size = _time_unit(moments[-1])
+    end, height = max(result.timing["wall"], moments[-1]) / size, 0.2 + 0.19 * min(len(labels), MOST_LABELS)
+    plot = Plot(height + 1.9)
+    workers, trainer, load = plot.subplots(3, 1, sharex=True, height_ratios=[height, 0.3, 0.7])
     spans, kinds = np.column_stack([history.started, history.finished]) / size, _kinds(history)
-    for kind, colour in COLOURS.items():
-        rows = history.timed & (kinds == kind)
-        _bars(workers, spans[rows], lane[rows], colour, kind, history.size > DENSE)
+    rows = {kind: history.timed & (kinds == kind) for kind in COLOURS}
+    _draw(workers, [_Bars(kind, COLOURS[kind], spans[at], lane[at]) for kind, at in rows.items()], len(labels), end)
     label_rows(workers, labels)
-    moments, counts = history.busy()
-    dense = len(history.training) > DENSE or history.size > DENSE
-    _bars(trainer, history.training / size, np.zeros(len(history.training)), canvas.GREEN, "training", dense)
-    exposed = _while_idle(history.training, moments, counts) / size
-    _bars(trainer, exposed, np.zeros(len(exposed)), canvas.PURPLE, "training, workers idle", dense)
+    parts = [
+        (label, colour, _parts_where(history.training, moments, counts, busy) / size)
+        for label, colour, busy in (
+            ("training, hidden", canvas.GREEN, True),
+            ("training, workers idle", canvas.PURPLE, False),
+        )
+    ]
+    _draw(trainer, [_Bars(*part, np.zeros(len(part[2]), np.intp)) for part in parts], 1, end)
     label_rows(trainer, ["trainer" if len(history.training) else "trainer (not used)"])
-    if moments.size > 2 * DENSE:  # the mean over each of DENSE equal spans
-        edges = np.linspace(moments[0], moments[-1], DENSE + 1)
+    if moments.size > DENSE:  # the mean over each of many equal spans
+        edges = np.linspace(moments[0], moments[-1], DENSE // 3)
         work = np.interp(edges, moments, np.append(0, np.cumsum(counts[:-1] * np.diff(moments))))
         moments, counts = edges, np.append(np.diff(work) / np.diff(edges), 0)
     load.fill_between(moments / size, counts, step="post", color=canvas.GREY, linewidth=0)
-    load.set(xlabel=f"wall time ({unit})", ylabel="busy", ylim=(0, None))
-    load.set_xlim(0, max(result.timing["wall"], moments[-1]) / size)
+    load.set(xlabel=f"wall time ({unit})", ylabel="busy", xlim=(0, end), ylim=(0, None))
     load.yaxis.set_major_locator(MaxNLocator(2, integer=True))
     plot.add_key()
     return plot
@@ -114,22 +124,42 @@ def _kinds(history: History) -> Array:
     return np.where(history.failed, "failed", np.where(history.outcome == "cancelled", "cancelled", kinds))
 
 
-def _bars(axes: Axes, spans: Array, lanes: Array, colour: str, label: str, dense: bool) -> None:
-    if len(spans):
-        corners: Any = np.stack([spans[:, [0, 1, 1, 0]], lanes[:, None] + [-0.4, -0.4, 0.4, 0.4]], axis=-1)
-        bars = PolyCollection(corners, color=colour, linewidth=0 if dense else 0.3, label=label, rasterized=dense)
-        axes.add_collection(bars, autolim=False)
+def _draw(axes: Axes, groups: list[_Bars], lanes: int, end: float) -> None:
+    groups = [bars for bars in groups if len(bars.spans)]
+    dense = sum(len(bars.spans) for bars in groups) > DENSE
+    for bars in groups:
+        corners: Any = np.stack([bars.spans[:, [0, 1, 1, 0]], bars.lanes[:, None] + [-0.4, -0.4, 0.4, 0.4]], axis=-1)
+        marks = PolyCollection([] if dense else corners, color=bars.colour, linewidth=0.3, label=bars.label)
+        axes.add_collection(marks, autolim=False)
+    if dense:
+        extent = (0, end, lanes - 0.5, -0.5)
+        axes.imshow(_paint(groups, lanes, end), extent=extent, aspect="auto", interpolation="nearest")
 
 
-def _while_idle(spans: Array, moments: Array, counts: Array) -> Array:
-    """The parts of `spans` in which no evaluation ran."""
-    idle = np.flatnonzero(counts == 0)
-    starts, ends = np.append(-np.inf, moments[idle]), np.append(moments[0], np.append(moments, np.inf)[idle + 1])
+def _paint(groups: list[_Bars], lanes: int, end: float) -> Array:
+    """Bars too thin to draw. Each pixel mixes the colours by the time that they fill in it."""
+    rows = min(lanes, PIXEL_ROWS)
+    row_of = np.arange(lanes) * rows // lanes
+    ink = np.zeros((rows, PIXELS, 3))
+    for bars in groups:
+        column, fraction = np.divmod(np.clip(bars.spans / end, 0, 1) * PIXELS, 1)
+        at, steps = (row_of[bars.lanes][:, None], column.astype(int)), np.zeros((rows, PIXELS + 2))
+        np.add.at(steps, at, (1 - fraction) * [1, -1])
+        np.add.at(steps[:, 1:], at, fraction * [1, -1])
+        filled = np.cumsum(steps, axis=1)[:, :PIXELS] / np.bincount(row_of)[:, None]
+        ink += filled[..., None] * (1 - np.array(to_rgb(bars.colour)))
+    return np.clip(1 - ink, 0, 1)
+
+
+def _parts_where(spans: Array, moments: Array, counts: Array, busy: bool) -> Array:
+    """The parts of `spans` in which some evaluation ran, or those in which none did."""
+    changes = np.concatenate([[-np.inf], moments[np.diff(counts > 0, prepend=False)], [np.inf]])
+    starts, ends = changes[int(busy) : -1 : 2], changes[int(busy) + 1 :: 2]
     firsts, lasts = np.searchsorted(ends, spans[:, 0], "right"), np.searchsorted(starts, spans[:, 1])
     parts = [
-        (max(start, starts[gap]), min(end, ends[gap]))
+        (max(start, starts[i]), min(end, ends[i]))
         for (start, end), first, last in zip(spans, firsts, lasts, strict=True)
-        for gap in range(first, last)
+        for i in range(first, last)
     ]
     return np.array([part for part in parts if part[0] < part[1]]).reshape(-1, 2)
 
