@@ -129,10 +129,11 @@ def _records(file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, dict]]:
 
 
 def _checksum(batch: pa.RecordBatch, accounts: bytes) -> bytes:
-    """Arrow checks a batch's shape but not its numbers, which a power cut can leave as zeros."""
+    """Arrow checks a batch's shape but not its contents, which a power cut can leave as zeros."""
     crc = zlib.crc32(accounts)
-    for numbers in batch.column("x").values, batch.column("value"), batch.column("residuals").values:
-        crc = zlib.crc32(numbers.to_numpy(), crc)
-    for name in "outcome", "error":
-        crc = zlib.crc32(json.dumps(batch.column(name).to_pylist()).encode(), crc)
+    for column in batch.columns:
+        if isinstance(column, pa.StringArray):
+            crc = zlib.crc32("\n".join(text or "" for text in column.to_pylist()).encode(), crc)
+        else:
+            crc = zlib.crc32(getattr(column, "values", column).to_numpy(), crc)
     return b"%08x" % crc

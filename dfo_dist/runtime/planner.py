@@ -37,7 +37,7 @@ class Planner:
         self._orders = itertools.count()
         self._ignored: set[int] = set()
         self._watching = True  # for ignored variables, which show only early on
-        self._best: tuple[float, Array | None] = (np.inf, None)
+        self._best: tuple[float, Array] = (np.inf, np.array([np.nan]))
 
     def restore(self, points: Array, outputs: list[Any]) -> None:
         """Tell results without copying them."""

@@ -16,7 +16,7 @@ from unittest import mock
 import psutil
 import ray
 from ray._private import node, ray_constants, utils
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dfo_dist.runtime.executor import log
 from dfo_dist.runtime.watchdog import Watchdog, marking
@@ -75,7 +75,7 @@ def embedded(cpus: int | None = None, **options: Any) -> Iterator[None]:
 
 def available_cpus() -> int:
     """What this process may use, by its container, its affinity and its Slurm allocation."""
-    limits = [utils.get_num_cpus(), int(os.environ.get("SLURM_CPUS_ON_NODE", 0))]
+    limits = [int(utils.get_num_cpus()), int(os.environ.get("SLURM_CPUS_ON_NODE", 0))]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
     return min(filter(None, limits), default=1)

@@ -24,7 +24,8 @@ class _Actor:
     def __init__(self, gpu: bool) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         placement = {"num_gpus": 1} if gpu else {"scheduling_strategy": here}  # the driver's node does not come and go
-        self.handle: Any = ray.remote(Trainer).options(num_cpus=0, max_restarts=0, **placement).remote()
+        kind: Any = ray.remote(Trainer)
+        self.handle = kind.options(num_cpus=0, max_restarts=0, **placement).remote()
         self.gpu, self.born = gpu, time.monotonic()
         self.description: Future[str] = self.handle.describe.remote().future()
 

@@ -174,10 +174,6 @@ def _check_same_kind(earlier: Problem | None, problem: Problem, folder: Folder) 
         difference = f"a run with {earlier.x0.size} variables, but x0 has {problem.x0.size}: the dimension differs"
     elif earlier.least_squares != problem.least_squares:
         difference = f"a run of {kinds[earlier.least_squares]}, not of {kinds[problem.least_squares]}"
-    elif earlier.names != problem.names:
-        difference = f"a run with the variables {earlier.names}, not {problem.names}"
-    elif as_json(earlier.metadata.get("log")) != as_json(problem.metadata.get("log")):
-        difference = "a run in which other variables were on a log scale"
     else:
         return
     raise ValueError(f"{folder.path} holds {difference}. Choose another run_dir.")

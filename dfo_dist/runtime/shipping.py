@@ -15,7 +15,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from dfo_dist.runtime.watchdog import own_guard
@@ -52,11 +51,10 @@ class Parcel:
     def pack(self) -> None:
         if self._pickles:
             return
-        modules = list(_user_modules())
-        with contextlib.suppress(Exception), _by_value([m for m in modules if not hasattr(m, "__path__")]):
-            self._pickles.append(cloudpickle.dumps(self._objective))
+        with contextlib.suppress(Exception):
+            self._pickles.append(_dumps(self._objective, [m for m in _user_modules() if not hasattr(m, "__path__")]))
         try:
-            by_name = cloudpickle.dumps(self._objective)
+            by_name = _dumps(self._objective, [])
         except Exception as error:
             if self._pickles:
                 return
@@ -114,14 +112,15 @@ def _locations(module: Any) -> list[Path]:
     return [Path(path).absolute() for path in attributes.get("__path__") or [file] * file.endswith(".py")]
 
 
-@contextlib.contextmanager
-def _by_value(modules: list[ModuleType]) -> Iterator[None]:
+def _dumps(objective: Objective | None, by_value: list[ModuleType]) -> bytes:
+    from ray import cloudpickle  # Ray's copy keeps file names for tracebacks; a run on threads never needs it
+
     with contextlib.ExitStack() as undo:
-        for module in modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        for module in by_value:
+            if module.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
+        return cloudpickle.dumps(objective)
 
 
 def _zip_sources(modules: list[ModuleType]) -> bytes:

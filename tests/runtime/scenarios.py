@@ -1,0 +1,163 @@
+"""Clusters of several nodes on this machine. `test_runtime_nodes.py` runs each in namespaces of its own."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import ray
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler.v2.sdk import get_cluster_status
+
+import dfo_dist
+from dfo_dist.runtime.ray_start import embedded
+from dfo_dist.runtime.watchdog import Watchdog, marking
+from tests.runtime.support import Counted, Job, bowl, column, sampling, script, wait_until
+
+STORE = 100 << 20
+
+
+def add_node(cpus, hidden):
+    """A node that cannot see the folder `hidden`. Returns its `ray start` process and a guard over all of it."""
+    guard, address = Watchdog().guard, ray.get_runtime_context().gcs_address
+    start = f"ray start --block --address={address} --num-cpus={cpus} --object-store-memory={STORE} "
+    start += "--dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0"
+    with marking(guard.mark):
+        command = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none "$0" && exec {start}', hidden]
+        return subprocess.Popen(command, cwd="/"), guard
+
+
+def nodes_come_and_go():
+    Path("code/plant").mkdir(parents=True)
+    Path("code/plant/__init__.py").write_text("def f(x):\n    return float(x @ x)\n")
+    sys.path.insert(0, code := os.path.abspath("code"))
+    import plant
+
+    hold = Path("hold").absolute()
+
+    def objective(x):
+        assert not os.listdir(code)
+        while hold.exists():
+            time.sleep(0.05)
+        return time.sleep(0.2) or plant.f(x)
+
+    counted, finished = Counted(Path("calls").absolute(), objective), threading.Event()
+
+    def lose(kill, running, left):
+        hold.touch()
+        wait_until(lambda: len(counted.calls) - dfo_dist.load("run").nfev == running and not time.sleep(0.5))
+        kill()
+        wait_until(lambda: method.task.workers == left)
+        hold.unlink()
+
+    def upset():
+        try:
+            wait_until(lambda: len(counted.calls) > 4)
+            _, crashing = add_node(2, code)
+            stopping, _ = add_node(1, code)
+            wait_until(lambda: method.task.workers == 4)
+            lose(crashing.kill, running=4, left=2)
+            lose(stopping.terminate, running=2, left=1)
+            calls = len(counted.calls)
+            wait_until(lambda: len(counted.calls) > calls + 3)
+            finished.set()
+        finally:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    with embedded(0, object_store_memory=STORE), sampling() as method:
+        add_node(1, code)
+        wait_until(lambda: ray.cluster_resources().get("CPU"))
+        threading.Thread(target=upset, daemon=True).start()
+        result = dfo_dist.minimize(counted, [1, 1], run_dir="run", max_evals=10**6)
+    rows = result.history.to_pylist()
+    lost, good = ([row["x"] for row in rows if row["outcome"] == outcome] for outcome in ("lost", "ok"))
+    assert finished.is_set() and result.nfail == 0, column(result, "error")
+    assert len(lost) == 3 and all(x in good for x in lost), column(result, "outcome")
+    assert len(counted.calls) - len(set(counted.calls)) == 3 and np.isfinite(method.task.samples.values).all()
+
+
+def start_autoscaler():
+    """Ray's real autoscaler, with the provider whose nodes are local processes."""
+
+    def kind(count, **resources):
+        return {"resources": {**resources, "object_store_memory": STORE}, "node_config": {}, "max_workers": count}
+
+    lists = "initialization_commands setup_commands head_setup_commands worker_setup_commands head_start_ray_commands"
+    lists += " worker_start_ray_commands cluster_synced_files rsync_exclude rsync_filter"
+    config = {
+        "cluster_name": "local",
+        "max_workers": 4,
+        "idle_timeout_minutes": 0.05,
+        "upscaling_speed": 10,
+        "provider": {
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "head_node_id": FAKE_HEAD_NODE_ID,
+            "gcs_address": "127.0.0.1:6379",
+            "use_node_id_as_ip": True,
+            "disable_node_updaters": True,
+            "disable_launch_config_check": True,
+            "launch_multiple": True,
+        },
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "cpu": kind(3, CPU=1) | {"min_workers": 0},
+            "gpu": kind(1, CPU=0, GPU=1) | {"min_workers": 0},
+        },
+        **{name: {} for name in ("auth", "docker", "file_mounts")},
+        **{name: [] for name in lists.split()},
+    }
+    Path("cluster.json").write_text(json.dumps(config))
+    Path.home().joinpath("ray_bootstrap_config.yaml").write_text("{}")  # no cloud metadata requests
+    os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_TMPDIR=Watchdog("/tmp").guard.scratch)
+    head = {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID}
+    head |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+    command = "ray start --head --block --port=6379 --num-cpus=0 --include-dashboard=false --disable-usage-stats "
+    command += f"--ray-client-server-port=0 --object-store-memory={STORE} --autoscaling-config=cluster.json"
+    with open("head.log", "w") as log:
+        subprocess.Popen(command.split(), env=os.environ | head, stdout=log, stderr=log)
+    wait_until(lambda: "runtime started" in Path("head.log").read_text())
+    del os.environ["RAY_ADDRESS"]
+
+
+class Located(Job):
+    def run(self, memory, device):
+        return len(ray.get_gpu_ids())
+
+
+def autoscaling():
+    start_autoscaler()
+    sizes = []
+
+    def watch(x):
+        sizes.append(ray.cluster_resources().get("CPU"))
+        if method.task.workers == 2 and method.received[-1:] == [1]:
+            raise StopIteration
+
+    with sampling(Located()) as method:  # with no address, it finds the cluster
+        result = dfo_dist.minimize(
+            lambda x: time.sleep(0.2) or bowl(x), [0], workers=2, callback=watch, max_time=240, max_evals=10**6
+        )
+    assert result.status is dfo_dist.Status.CALLBACK and max(sizes) == 2 and not result.nfail, (result, sizes)
+    assert method.received[0] == 0 and not ray.is_initialized()
+    ray.init("127.0.0.1:6379")
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
+
+    def requested():
+        demands = get_cluster_status("127.0.0.1:6379").resource_demands.cluster_constraint_demand
+        return sum(bundle.count for demand in demands for bundle in demand.bundles_by_count)
+
+    with script(".", "import dfo_dist; dfo_dist.minimize(sum, [0], workers=1)"):
+        wait_until(lambda: requested() == 1)
+    wait_until(lambda: requested() == 0)  # although the driver was killed
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

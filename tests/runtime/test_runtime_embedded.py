@@ -1,0 +1,99 @@
+"""The embedded Ray, and the end of a driver by a signal. Each test has a driver process of its own."""
+
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import dfo_dist
+from dfo_dist.runtime.ray_start import _logical_cpus, available_cpus
+from tests.runtime.support import assert_ended, bowl, pids_in, run_isolated, script, wait_until
+
+PRIVATE = """
+import os, pathlib, psutil, signal, time, ray, dfo_dist
+listeners, variables = set(), dict(os.environ)
+def look(x):
+    listeners.update(c.laddr.ip for c in psutil.net_connections() if c.status in ("LISTEN", "NONE"))
+    assert ray.cluster_resources()["CPU"] == 1
+result = dfo_dist.minimize(lambda x: time.sleep(1) or x @ x, [1], workers=2, max_evals=3, callback=look, run_dir=False)
+assert result.nfev == 3 and not result.nfail and not ray.is_initialized()
+assert listeners and listeners <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, listeners
+assert "RAY_AUTH_TOKEN" not in os.environ and not pathlib.Path(".ray").exists()
+assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+for _ in range(600):
+    others = [p.cmdline() for p in psutil.process_iter() if p.pid > os.getpid() and p.status() != "zombie"]
+    if not others:
+        break
+    time.sleep(0.05)
+assert not others and not os.listdir(os.environ["TMPDIR"]), others
+"""
+
+HANGING = """
+import pathlib, subprocess, sys
+from concurrent.futures import ThreadPoolExecutor
+import dfo_dist
+from tests.runtime.support import Counted, bowl, sampling, tree_command
+counted = Counted(pathlib.Path("calls").absolute())
+pids = pathlib.Path("pids").absolute()
+def simulate(x):
+    if len(counted.calls) == 3:
+        subprocess.run(tree_command(pids))
+    return counted(x)
+executor = ThreadPoolExecutor() if sys.argv[1] == "threads" else sys.argv[1]
+with sampling():
+    result = dfo_dist.minimize(simulate, [0], workers=1, executor=executor, run_dir="run")
+print(result.status.name, result.fun)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="this needs strace")
+def test_the_embedded_ray_is_private_keeps_to_its_allocation_and_leaves_nothing(tmp_path):
+    """It is given none of the tests' own precautions, but a network that leads nowhere, and a long TMPDIR."""
+    (temp := tmp_path / ("long" * 30)).mkdir()
+    unset = [
+        "RAY_ADDRESS",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
+        "RAY_USAGE_STATS_ENABLED",
+        "RAY_USAGE_STATS_REPORT_URL",
+    ]
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "trace", "-e", "trace=connect,bind"]
+    settings = {"TMPDIR": str(temp), "SLURM_CPUS_ON_NODE": "1", **dict.fromkeys(unset)}
+    run_isolated([*trace, "python", "-c", PRIVATE], tmp_path, **settings)
+    addresses = re.findall(r'connect\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', Path("trace").read_text())
+    assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_more_workers_than_cpus_share_them_only_on_request(monkeypatch):
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    monkeypatch.setattr("ray._private.utils.get_num_cpus", lambda: 1)
+    assert available_cpus() == _logical_cpus(None, {"CPU": 1}) == _logical_cpus(4, {"CPU": 2}) == 1
+    assert _logical_cpus(4, {"CPU": 1}) == 4 and _logical_cpus(1000, {"CPU": 1}) <= 32
+
+
+@pytest.mark.parametrize(
+    ("where", "ending"),
+    [
+        ("ray", signal.SIGINT),
+        ("ray", signal.SIGKILL),
+        ("inline", signal.SIGTERM),
+        ("inline", signal.SIGKILL),
+        ("threads", signal.SIGINT),
+    ],
+)
+def test_however_the_driver_ends_no_process_survives_and_the_run_resumes(where, ending, tmp_path, sampler):
+    with script(tmp_path, HANGING, where) as driver:
+        wait_until(lambda: len(pids_in("pids")) == 2)
+        family = [child.pid for child in psutil.Process(driver.pid).children(recursive=True)]
+        if sys.platform == "linux":  # the watchdogs are nobody's children, but they share the driver's folder
+            family += [p.pid for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(tmp_path)]
+        driver.send_signal(ending)
+        printed = driver.communicate(timeout=120)[0].split()
+    assert_ended([pid for pid in family + pids_in("pids") if pid != psutil.Process().pid])
+    saved = dfo_dist.load("run")
+    assert printed == ([] if ending == signal.SIGKILL else ["INTERRUPTED", str(saved.fun)])
+    resumed = dfo_dist.minimize(bowl, [0], executor="inline", run_dir="run", max_evals=8)
+    assert resumed.history["outcome"].to_pylist()[:3] == ["ok"] * 3 and (resumed.nfev, resumed.nfail) == (8, 0)
