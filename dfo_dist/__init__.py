@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dfo_dist.cli.report import report
+    from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
     from dfo_dist.methods.optimizer import Optimizer
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that workers and `dfo-dist --help` import only what they need.
 _HOMES = {
+    "FiniteDifferenceSettings": "methods.finite_difference",
     "Optimizer": "methods.optimizer",
     "Result": "methods.result",
     "Status": "methods.status",
@@ -22,7 +24,7 @@ _HOMES = {
     "report": "cli.report",
 }
 
-__all__ = ["Optimizer", "Result", "Status", "least_squares", "load", "minimize", "report"]
+__all__ = ["FiniteDifferenceSettings", "Optimizer", "Result", "Status", "least_squares", "load", "minimize", "report"]
 
 
 def __getattr__(name: str) -> Any:
