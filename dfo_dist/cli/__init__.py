@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 PROBLEM = click.argument("problem", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-RUN = click.argument("run", type=click.Path(exists=True, path_type=Path))
+RUN = click.argument("run", default=".", type=click.Path(exists=True, path_type=Path))
 JSON = click.option("--json", "as_json", is_flag=True, help="Print the result alone on stdout, as JSON.")
 
 
 class Exit(IntEnum):
-    CONVERGED = 0
+    SUCCESS = 0
     FAILED = 1
     REFUSED = 2
     STOPPED = 3
@@ -67,7 +67,7 @@ def check(problem: Path, keep: Path | None) -> None:
 @click.option("--executor", type=click.Choice(["ray", "inline"]), help="inline runs one at a time, without Ray.")
 @click.option("--progress/--no-progress", default=None, help="Show progress on stderr.  [default: on]")
 def run(problem: Path, as_json: bool, **overrides: Any) -> None:
-    """Optimize. Run the same command again to resume.
+    """Optimize, or resume an earlier run of the same file.
 
     Options override the file's [run] table.
 
@@ -89,7 +89,7 @@ def run(problem: Path, as_json: bool, **overrides: Any) -> None:
 def status(run: Path, as_json: bool) -> None:
     """Show a live or finished run.
 
-    RUN is its folder or its problem file.
+    RUN is its folder or its problem file; by default, the latest run in dfo-runs.
     """
     with _reporting_errors():
         from dfo_dist.cli import commands
@@ -101,9 +101,9 @@ def status(run: Path, as_json: bool) -> None:
 @RUN
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="[default: RUN/report.html]")
 def report(run: Path, output: Path | None) -> None:
-    """Write a run's report as one HTML file.
+    """Write a run's report as one offline HTML file.
 
-    RUN is its folder or its problem file. The page works offline.
+    RUN is its folder or its problem file; by default, the latest run in dfo-runs.
     """
     with _reporting_errors():
         from dfo_dist.cli import commands

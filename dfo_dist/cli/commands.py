@@ -28,6 +28,7 @@ from dfo_dist.runtime.accounts import duration
 from dfo_dist.runtime.programs import EvaluationFailed, workspace
 from dfo_dist.simulators import Simulation, Simulator
 from dfo_dist.simulators.units import load
+from dfo_dist.simulators.workspace import KEPT_SIGN
 from dfo_dist.surrogates import Array
 
 WIDE = 200  # columns, when the output is no terminal
@@ -47,22 +48,26 @@ def check(path: Path, keep: Path | None) -> Exit:
     )
     began = time.perf_counter()
     try:
-        values = _evaluate_start(problem, keep and keep.absolute())
+        values, matches, took = _evaluate_start(problem, keep)
     except Exception as error:
         reason = str(error) if isinstance(error, EvaluationFailed) else traceback.format_exc().rstrip()
         _say(f"The start failed after {duration(time.perf_counter() - began)}: {reason}", err=True)
         if isinstance(simulation, Simulator):
             _say(f"\nIts files are in {keep}." if keep else "\nTo look at its files, add --keep FOLDER.", err=True)
         return Exit.FAILED
-    took = time.perf_counter() - began
-    _table(("output", "value", "target", ""), [_output_cells(simulation, *item) for item in values.items()])
+    _table(
+        ("output", "value", "target", ""),
+        [_output_cells(simulation, name, value, matches.get(name, 1)) for name, value in values.items()],
+    )
     if simulation.least_squares:
         residuals = np.asarray(simulation.objective(values))
         _say(
             f"Least squares with {residuals.size} residuals; the cost at the start is {residuals @ residuals / 2:.8g}."
         )
+    if isinstance(simulation, Simulator):
+        _say(f"Supporting files for each evaluation: {simulation.inputs}.")
     _say(f"The evaluation took {duration(took)}.")
-    return Exit.CONVERGED
+    return Exit.SUCCESS
 
 
 def run(path: Path, overrides: Mapping[str, Any], as_json: bool) -> Exit:
@@ -78,7 +83,7 @@ def run(path: Path, overrides: Mapping[str, Any], as_json: bool) -> Exit:
                 raise
             raise ValueError(f"{error}\nTo start afresh, add --run-dir FOLDER, or move {run_dir} away.") from None
     _show(result, as_json)
-    return Exit.CONVERGED if result.success else _EXITS.get(result.status, Exit.STOPPED)
+    return Exit.SUCCESS if result.success else _EXITS.get(result.status, Exit.STOPPED)
 
 
 def status(path: Path, as_json: bool) -> None:
@@ -95,34 +100,49 @@ def report(path: Path, output: Path | None) -> None:
 
 
 def _run_dir(path: Path) -> Path:
+    """From a problem file, a run's folder, or a folder of runs, of which the latest is meant."""
     if path.is_dir():
-        return path
+        runs = [*path.glob("history.arrow")] or [*path.glob("*/history.arrow"), *path.glob("dfo-runs/*/history.arrow")]
+        return max(runs, key=os.path.getmtime).parent if runs else path
     run_dir = recorded_in(Source.read(path))
     if run_dir is False or not run_dir.exists():
         raise ValueError(f"{path} has no recorded run" + (f" in {run_dir}" if run_dir else ": it sets run_dir = false"))
     return run_dir
 
 
-def _evaluate_start(problem: Problem, keep: Path | None) -> dict[str, Array]:
-    simulation = problem.simulation
+def _evaluate_start(problem: Problem, keep: Path | None) -> tuple[dict[str, Array], dict[str, int], float]:
+    """The outputs, the number of matches of each pattern, and the seconds taken."""
+    simulation, began = problem.simulation, time.perf_counter()
     if not isinstance(simulation, Simulator):
         with chdir(problem.folder):
-            return simulation.evaluate(simulation.x0)
+            return simulation.evaluate(simulation.x0), {}, time.perf_counter() - began
     with workspace() as directory:
         try:
-            return simulation.evaluate_in(directory, simulation.x0, problem.options.get("timeout"))
+            values = simulation.evaluate_in(directory, simulation.x0, problem.options.get("timeout"))
+            took = time.perf_counter() - began
+            return values, simulation.match_counts(directory), took
         finally:
             if keep is not None:
+                (directory / KEPT_SIGN).touch()
                 shutil.copytree(directory, keep, symlinks=True)
 
 
-def _output_cells(simulation: Simulation, name: str, values: Array) -> list[str]:
+def _output_cells(simulation: Simulation, name: str, values: Array, matches: int) -> list[str]:
     reader, goal = simulation.goal.readers.get(name), simulation.goal
-    if reader is None or reader in goal.fitted:
-        targets = _brief(reader.targets) if reader and reader.targets is not None else "0"
-        return [name, _brief(values), targets, str((reader and reader.observations) or "")]
-    role = "shown only" if name != goal.name else "maximised" if goal.sign < 0 else "minimised"
-    return [name, _brief(values), "", role]
+    if reader is None:  # a function's own residuals
+        return [name, _brief(values), "0", ""]
+    role = "maximised" if goal.sign < 0 else "minimised"
+    notes = (
+        str(reader.observations or ""),
+        "" if reader in goal.fitted else role if name == goal.name else "shown only",
+        f"the last of {matches} matches" if matches > values.size else "",
+    )
+    return [
+        name,
+        _brief(values),
+        "" if reader.targets is None else _brief(reader.targets),
+        "; ".join(filter(None, notes)),
+    ]
 
 
 def _brief(values: Array) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -115,10 +115,11 @@ class Problem:
     def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Problem":
         source = Source.read(path)
         folder, tables = Path(os.path.abspath(path)).parent, _validated(source)
-        with _located(source):
+        run_dir = recorded_in(source)
+        with _located(source), chdir(folder):  # a function's module may read files as it loads
             simulation = _simulation(tables, folder)
             options = tables.run.model_dump(exclude_unset=True)
-            options["run_dir"] = recorded_in(source)
+            options["run_dir"] = run_dir
             if "warm_start" in options:
                 options["warm_start"] = folder / options["warm_start"]
             if "settings" in options:

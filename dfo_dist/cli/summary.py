@@ -10,6 +10,7 @@ import numpy as np
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.runtime.accounts import duration
+from dfo_dist.simulators.errors import shorten
 from dfo_dist.surrogates import Array
 
 NEAR_BOUND = 1e-9  # relative
@@ -107,10 +108,12 @@ def facts(result: Result) -> dict[str, str]:
     """The headline figures, each under its label."""
     value, timing = result.cost if "cost" in result else result.fun, result.get("timing")
     noise = f" ± {result.standard_error:.2g} (noise {result.noise:.2g})" if result.get("noise") else ""
+    errors = result.history["error"].drop_null() if result.nfail and timing else []
     rows = {
         "objective": f"{objective_name(result)} = {value:.10g}{noise}" if math.isfinite(value) else "",
         "evaluations": f"{result.nfev:,} in {result.rounds:,} rounds"
         + (f", {result.nfail:,} failed" if result.nfail else ""),
+        "last failure": headline(errors[-1].as_py()) if len(errors) else "",
         "minima": f"{len(result.minima)} distinct" if len(result.minima) > 1 else "",
         "wall time": timing and f"{duration(timing['wall'])}, with {duration(timing['startup'])} of start-up",
         "workers": timing and f"{duration(timing['evaluation'])} of evaluations, {timing['utilization']:.0%} busy",
@@ -118,6 +121,11 @@ def facts(result: Result) -> dict[str, str]:
         "recorded in": result.get("run_dir"),
     }
     return {label: str(text) for label, text in rows.items() if text}
+
+
+def headline(error: str) -> str:
+    lines = error.strip().splitlines() or [""]
+    return shorten(lines[-1 if error.startswith("Traceback") else 0], 200)
 
 
 def as_json(result: Result) -> dict[str, Any]:

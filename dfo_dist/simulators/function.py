@@ -53,10 +53,6 @@ class Function(Simulation):
             self.function = _import(function, home) if isinstance(function, str) else function
             self._keywords = _takes_keywords(self.function, self.names)
 
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return super().metadata | ({"objective": None} if self._residuals else {})
-
     def objective(self, outputs: Mapping[str, Array]) -> Array | float:
         return outputs["residuals"] if self._residuals else super().objective(outputs)
 

@@ -77,7 +77,7 @@ class Reader:
         self.targets = None if output.target is None else np.array(output.target, dtype=float, ndmin=1)
         self.weights = np.full(1 if self.targets is None else self.targets.size, output.weight)
         self.many = not isinstance(output.target, Real | None)
-        self._pattern = None if output.pattern is None else _compile(output.pattern)
+        self.pattern = compile_pattern(output.pattern, "pattern")
         named_table = self.source.lower().endswith((".csv", ".tsv")) and output.pattern is None
         self._tabular = bool(output.column or output.observations or output.header or named_table)
         if output.observations:
@@ -88,12 +88,12 @@ class Reader:
 
     @property
     def reads_json(self) -> bool:
-        plain = self._pattern is None and not self._tabular
+        plain = self.pattern is None and not self._tabular
         return plain and (self.output.json is not None or self.source.lower().endswith(".json"))
 
     @property
     def reads_text(self) -> bool:
-        return self._pattern is not None or self._tabular or self.reads_json
+        return self.pattern is not None or self._tabular or self.reads_json
 
     def residuals(self, values: Array) -> Array:
         assert self.targets is not None
@@ -113,8 +113,8 @@ class Reader:
 
     def from_text(self, text: str) -> tuple[Array, bool]:
         """The values, and whether a cut in the last digit of `text` could have changed one."""
-        if self._pattern is not None:
-            return self._from_matches(self._pattern, text)
+        if self.pattern is not None:
+            return self._from_matches(self.pattern, text)
         if self.reads_json:
             try:
                 return self.from_document(json.loads(text), self.source), False
@@ -144,11 +144,11 @@ class Reader:
             found = "" if text.strip() else ", which is empty"
             raise ReadError(f"the pattern '{pattern.pattern}' matches nothing in {self.source}{found}")
         values = [self._captured(match) for match in (matches if self.many else matches[-1:])]
-        rest = text[matches[-1].end(pattern.groups) :]
+        rest = text[_number_span(matches[-1])[1] :]
         return self._counted(values, self.source), len(rest) <= 2 and re.fullmatch("[eEdD]?[-+]?", rest) is not None
 
     def _captured(self, match: re.Match[str]) -> float:
-        text, (start, end) = match.string, match.span(match.re.groups)
+        text, (start, end) = match.string, _number_span(match)
         word = text[start:end].rstrip().removesuffix(",").removesuffix(";")
         for joint in (end, end - 1):  # a pattern written for 1.5E+03 stops short in 1.5D+03
             exponent = _EXPONENT.match(text, joint) if joint > start else None
@@ -206,14 +206,20 @@ class Goal:
         return np.concatenate([reader.residuals(values[reader.name]) for reader in self.fitted])
 
 
-def _compile(pattern: str) -> re.Pattern[str]:
+def compile_pattern(pattern: str | None, key: str) -> re.Pattern[str] | None:
     try:
-        compiled = re.compile(pattern, re.MULTILINE)
+        return None if pattern is None else re.compile(pattern, re.MULTILINE)
     except re.error as error:
-        raise ProblemError(f"this is not a regular expression: {error}", "pattern") from None
-    if compiled.groups > 1:
-        raise ProblemError("put parentheses around the number only, and write other groups as (?:...)", "pattern")
-    return compiled
+        raise ProblemError(f"this is not a regular expression: {error}", key) from None
+
+
+def _number_span(match: re.Match[str]) -> tuple[int, int]:
+    """The one outermost group that took part, or else the whole match."""
+    spans = [match.span(group) for group in range(1, match.re.groups + 1) if match[group] is not None]
+    start, end = spans[0] if spans else match.span()
+    if any(other[0] < start or other[1] > end for other in spans):
+        raise ReadError("the pattern has two groups. Put parentheses around the number only; write others as (?:...)")
+    return start, end
 
 
 def _descend(document: Any, path: str, source: str) -> Any:

@@ -3,7 +3,6 @@
 import errno
 import os
 import random
-import re
 import shlex
 import signal
 import subprocess
@@ -18,7 +17,7 @@ from dfo_dist.runtime.programs import EvaluationFailed, run_program, workspace
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
 from dfo_dist.simulators.errors import ProblemError, ReadError, under
-from dfo_dist.simulators.outputs import STDOUT, Goal, Output, Reader
+from dfo_dist.simulators.outputs import STDOUT, Goal, Output, Reader, compile_pattern
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.simulation import Simulation, records, words
 from dfo_dist.simulators.workspace import Workspace, inside
@@ -69,13 +68,13 @@ class Simulator(Simulation):
         with under("simulation"):
             command = dakota_files.complete_command(command) if dakota else command
             self._deck = Deck.read(home, command, templates or {}, env or {}, list(declared), markers)
-            self._complete = _compile(complete)
+            self._complete = compile_pattern(complete, "complete")
         made = self._output_files(goal) | set(self._deck.files)
         with under("simulation"):
-            self._workspace = Workspace.gather(home, files, links, made)
-            self._deck = self._deck.locate(home, self._workspace)
+            self.inputs = Workspace.gather(home, files, links, made)
+            self._deck = self._deck.locate(home, self.inputs)
             with under("stdin"):
-                self._stdin = stdin and self._deck.require_input(stdin, self._workspace)
+                self._stdin = stdin and self._deck.require_input(stdin, self.inputs)
         if not dakota:
             self._deck.require_every(list(declared))
         super().__init__(declared, goal, self._deck.formats)
@@ -101,6 +100,11 @@ class Simulator(Simulation):
             reason + _tail(directory / STDERR_FILE, "stderr") + _tail(directory / STDOUT_FILE, "stdout")
         )
 
+    def match_counts(self, directory: Path) -> dict[str, int]:
+        """How often each pattern matches, after `evaluate_in`."""
+        texts, readers = _Texts(directory), self.goal.readers.values()
+        return {r.name: len(r.pattern.findall(texts[r.source])) for r in readers if r.pattern is not None}
+
     def _output_files(self, goal: Goal) -> set[str]:
         made = {STDOUT_FILE, STDERR_FILE, *((dakota_files.PARAMETERS, dakota_files.RESULTS) if self._dakota else ())}
         for name, reader in goal.readers.items():
@@ -114,7 +118,7 @@ class Simulator(Simulation):
         return made
 
     def _prepare(self, directory: Path, values: Mapping[str, float]) -> None:
-        self._workspace.lay_out(directory, self._deck.fill(values))
+        self.inputs.lay_out(directory, self._deck.fill(values))
         if self._dakota:
             number = random.SystemRandom().randrange(1, 1 << 31)  # drivers use it to keep their files apart
             text = dakota_files.parameters_file(values, self._responses, number, self._dakota == "aprepro")
@@ -182,23 +186,18 @@ def _is_response(reader: Reader, dakota: bool) -> bool:
     return dakota and not reader.reads_text and reader.output.file in (None, dakota_files.RESULTS)
 
 
-def _compile(pattern: str | None) -> re.Pattern[str] | None:
-    try:
-        return None if pattern is None else re.compile(pattern, re.MULTILINE)
-    except re.error as error:
-        raise ProblemError(f"this is not a regular expression: {error}", "complete") from None
-
-
 def _start(command: list[str], **how: Any) -> int:
     """A program just written is busy for as long as another thread's new child shares the writer's descriptor."""
-    for attempt in range(BUSY_RETRIES + 1):
+    retries = BUSY_RETRIES
+    while True:
         try:
             return run_program(command, **how)
         except OSError as error:
-            if error.errno != errno.ETXTBSY or attempt == BUSY_RETRIES:
-                raise ReadError(f"cannot start {command[0]}: {error.strerror}") from None
+            if error.errno != errno.ETXTBSY or (retries := retries - 1) < 0:
+                present = "/" in command[0] and Path(how["cwd"], command[0]).is_file()
+                hint = ". A script needs a #! line that names an installed interpreter, and Unix line ends"
+                raise ReadError(f"cannot start {command[0]}: {error.strerror}{hint * present}") from None
             time.sleep(0.01)
-    raise AssertionError("the last attempt returns or raises")
 
 
 def _tail(path: Path, title: str) -> str:

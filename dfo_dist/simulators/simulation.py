@@ -58,7 +58,8 @@ class Simulation(ABC):
     @property
     def metadata(self) -> dict[str, Any]:
         """What a report needs to show the fit, recorded with the run."""
-        return {"objective": self.goal.name, "fits": [reader.description() for reader in self.goal.fitted]}
+        name = self.goal.name if self.goal.sign > 0 else f"-{self.goal.name}"
+        return {"objective": name, "fits": [reader.description() for reader in self.goal.fitted]}
 
     def quantize(self, x: ArrayLike) -> Array:
         """The values that the simulator is really given for `x`."""
@@ -89,6 +90,7 @@ class InCoordinates:
         """With all that it takes to turn the run's record back into the user's units."""
         simulation = self.simulation
         return simulation.metadata | {
+            "objective": simulation.goal.name,
             "sign": simulation.goal.sign,
             "log": self.coordinates.log.tolist(),
             "origins": self.coordinates.origins.tolist(),

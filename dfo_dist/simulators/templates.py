@@ -60,7 +60,8 @@ def _field(inside: str, place: str, names: Collection[str]) -> Field | None:
     name, spec = name.strip(), spec.strip()
     form = _FORMAT.fullmatch(spec)
     if name not in names:
-        if form and _NAME.fullmatch(name):
+        alike = re.sub(r"\W", lambda mark: "_" if any(mark[0] in other for other in names) else mark[0], name)
+        if form and _NAME.fullmatch(alike):  # a name may hold any punctuation that the parameters' names do
             raise ProblemError(
                 f"{place}{name!r} is not a parameter. {suggestion(name, names, 'parameters')} "
                 'If this text is the file\'s own, choose other markers, such as markers = ["<%", "%>"].'

@@ -12,7 +12,7 @@ from dfo_dist.simulators.errors import ProblemError, suggestion, under
 
 MAX_FILES = 5000
 MAX_BYTES = 256 << 20  # every worker holds a copy in memory
-_RUN_SIGNS = ("history.arrow", ".dfo-dist")  # in a run's folder, and in those that it keeps
+KEPT_SIGN = ".dfo-dist"  # the file that marks a kept evaluation's directory
 _NEVER_INPUT = ("dfo-runs", "__pycache__", "node_modules")
 
 
@@ -64,6 +64,11 @@ class Workspace:
             linked[name] = replace(link, files=carried)
             room -= sum(len(file.content or b"") for file in (carried or {}).values())
         return cls(copied, linked)
+
+    def __str__(self) -> str:
+        sizes = [len(file.content) for file in self.files.values() if file.content is not None]
+        links = f" and {len(self.links)} linked" if self.links else ""
+        return f"{len(sizes)} copied ({sum(sizes) / 1e6:.2f} MB){links}"
 
     def lay_out(self, directory: Path, filled: dict[str, File]) -> None:
         _write(directory, self.files | filled)
@@ -127,7 +132,7 @@ def _walk(name: str, path: Path, skipped: Collection[str], whole_folder: bool) -
 
 def _is_clutter(directory: Path, whole_folder: bool) -> bool:
     """Earlier runs and links that loop are never inputs. Hidden folders and virtual environments are only if named."""
-    if directory.name in _NEVER_INPUT or any((directory / sign).exists() for sign in _RUN_SIGNS):
+    if directory.name in _NEVER_INPUT or any((directory / sign).exists() for sign in ("history.arrow", KEPT_SIGN)):
         return True
     if directory.is_symlink() and directory.parent.resolve().is_relative_to(directory.resolve()):
         return True

@@ -14,7 +14,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import dfo_dist
-from dfo_dist.simulators import Function
+from dfo_dist.simulators import Function, Simulator
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMAND = [sys.executable, "-m", "dfo_dist.cli"]
@@ -59,11 +59,11 @@ def test_help_imports_nothing_heavy():
 
 def test_check_runs_the_start_once(problem, dfo, tmp_path):
     log = tmp_path / "calls.log"
-    path = problem(model=f"open({str(log)!r}, 'a').write('call\\n'); print('gain = 1.5D+03\\nloss = 7')")
+    path = problem(model=f"open({str(log)!r}, 'a').write('call\\n'); print('gain = 0\\ngain = 1.5D+03\\nloss = 7')")
     checked = dfo("check", path, "--keep", tmp_path / "kept")
     assert checked.exit_code == 0
     rows = [line.split() for line in checked.stdout.splitlines()]
-    assert ["gain", "1500", "3"] in rows
+    assert ["gain", "1500", "3", "the", "last", "of", "2", "matches"] in rows
     assert ["b", "1000", "100", "100000", "log"] in rows
     assert "The evaluation took" in checked.stdout
     assert log.read_text() == "call\n"
@@ -114,6 +114,7 @@ def test_run_stops_resumes_and_converges(problem, dfo, tmp_path, monkeypatch):
 
     assert json.loads(dfo("status", result["run_dir"], "--json").stdout)["x"] == result["x"]
     assert f"{result['x']['b']:.8g}" in dfo("status", path).stdout
+    assert dfo("status").stdout == dfo("status", path).stdout
     again = dfo("run", path, "--json")
     assert again.exit_code == 0
     assert json.loads(again.stdout)["nfev"] <= result["nfev"] + 1
@@ -223,6 +224,27 @@ def test_a_function_on_ray_leaves_stdout_to_the_result(write):
     ran = subprocess.run([*COMMAND, "run", path, "--json"], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert json.loads(ran.stdout)["x"]["x"] == pytest.approx(3, rel=1e-3)
+
+
+def test_ray_workers_need_no_access_to_the_folder(write, tmp_path, ray_cluster):
+    write("case/sim", '#!/bin/sh\nawk -f model.awk deck || { echo "too hot" >&2; exit 1; }\n')
+    write("case/model.awk", '{ if ($1 > 2) exit 1; printf "f = %.12e\\n", ($1 - 3)^2 }')
+    write("case/deck.in", "{{t}}\n")
+    simulator = Simulator(
+        ["./sim"],
+        templates={"deck.in": "deck"},
+        links=["model.awk"],
+        parameters={"t": {"start": 1}},
+        outputs={"f": {"pattern": r"f = (\S+)"}},
+        folder=tmp_path / "case",
+    )
+    shutil.rmtree(tmp_path / "case")
+    result = simulator.optimize(workers=4, max_evals=60, run_dir=tmp_path / "run")
+    assert 1.7 < result.x[0] <= 2
+    assert float((tmp_path / "run/best/deck").read_text()) == result.x[0]
+    kept = list(tmp_path.glob("run/failures/*/dfo-stderr.txt"))
+    assert 0 < len(kept) == min(result.nfail, 20)
+    assert kept[0].read_text() == "too hot\n"
 
 
 def test_the_filter_example(dfo, tmp_path, ngspice):

@@ -32,7 +32,6 @@ from dfo_dist.cli.problem import Problem
         (r"'gain\s*=\s*(\S+)'", r'"gain\s*=\s*(\S+)"', "in single quotes"),
         ('"inline"', "“inline”", "typographic quotes"),
         (r"gain\s*=\s*(\S+)", "gain(", "line 10: outputs.gain.pattern: this is not a regular expression"),
-        (r"gain\s*=\s*(\S+)", "(gain) (.+)", "parentheses around the number only"),
         (r"pattern = 'gain\s*=\s*(\S+)', ", "", "line 10: outputs.gain: say where to find it"),
         ("target = 5.0", "maximize = true", "line 11: outputs.loss: other outputs have targets"),
         (", target = ", "} # ", "line 9: outputs: give targets, or set minimize = true or maximize = true"),

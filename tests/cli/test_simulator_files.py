@@ -65,7 +65,9 @@ def test_fortran_numbers(script, printed, value):
 
 
 @pytest.mark.parametrize(("printed", "value"), [("1.5D+03", 1500), ("0.25-104", 2.5e-105), ("1.5E+03", 1500)])
-@pytest.mark.parametrize("pattern", [r"f = ([\d.]+)", r"f = ([-+]?\d+\.\d+(?:[eE][-+]?\d+)?)", r"f = ([\d.E]+)"])
+@pytest.mark.parametrize(
+    "pattern", [r"f = ([\d.]+)", r"f = ([-+]?\d+\.\d+(?:[eE][-+]?\d+)?)", r"f = ([\d.E]+)", r"g (.)|f = (\d(\.\d+))"]
+)
 def test_a_narrow_pattern_does_not_drop_the_exponent(script, pattern, printed, value):
     assert script(f"echo 'f = {printed}'", {"pattern": pattern})([1]) == value
 
@@ -91,6 +93,7 @@ def test_every_float_is_read_back_exactly(value):
         ("echo 'f = *****'", VALUE, "overflows its field"),
         ("echo 'f = 1'; echo 'f = *****'", VALUE, "line 2"),
         ("echo 'f = NaN'", VALUE, "not a finite number"),
+        ("echo 'step 7 f = 1'", {"pattern": r"step (\d+) f = (\S+)"}, "two groups"),
         ("true", VALUE, "matches nothing in stdout, which is empty"),
         ("echo 'f ='; echo '12 iterations'", VALUE, "not a finite number"),
         ("printf 'f = 1.5e-'", VALUE, "not a finite number"),
@@ -173,6 +176,11 @@ def test_a_value_too_wide_for_its_columns_is_not_written(filled):
     assert filled("{{x:6.2f}}|{{x:1.3e}}", [123.456]) == b"123.50|1.235e+02"
     with pytest.raises(EvaluationFailed, match=r"deck.in, line 1: x = 1234.00 does not fit in 6 columns"):
         filled("{{x:6.2f}}", [1234])
+
+
+def test_an_unknown_name_with_the_parameters_punctuation_is_refused(filled):
+    with pytest.raises(ProblemError, match=r"line 2: 'soil\.kk' is not a parameter"):
+        filled("{{soil.k}}\n{{soil.kk}}", [1], {"soil.k": {"start": 1}})
 
 
 def test_no_shell_reads_names(tmp_path):

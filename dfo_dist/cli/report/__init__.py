@@ -102,7 +102,7 @@ class Report:
     def _failure(self, row: int, count: int) -> Failure:
         history, run_dir = self._history, self.result.get("run_dir")
         text = history.error[row].strip() or "The objective gave no finite value."
-        headline = text.splitlines()[-1 if text.startswith("Traceback") else 0][:200]
+        headline = summary.headline(text)
         if len(text) > MOST_ERROR:
             text = f"{text[: MOST_ERROR // 2]}\n...\n{text[-MOST_ERROR // 2 :]}"
         folder = Path(run_dir, "failures", str(row)) if run_dir else None
