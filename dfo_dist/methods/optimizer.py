@@ -109,17 +109,15 @@ class Optimizer:
         samples = self._samples
         if self._stopped is not None:
             return self._stopped
-        if samples.best is None and len(samples) >= (max(FAILED_START, self.space.n + 1) if self.space.n else 1):
+        if self._hopeless:
             return Status.RUNNING if self.pending else Status.OBJECTIVE_FAILED
         if self.space.n == 0 and samples.best is not None:
             return Status.ALL_FIXED
-        if self.space.n and len(samples) > self._seen:
-            self._seen = len(samples)
-            self._method.update()
+        self._take_in()
         if self._reached_target():
             return Status.TARGET
         if self._method.status is not None:
-            return self._method.status
+            return Status.OBJECTIVE_FAILED if samples.best is None else self._method.status
         if self.nfev >= self.max_evals:
             return Status.OBJECTIVE_FAILED if samples.best is None else Status.MAX_EVALS
         return Status.RUNNING
@@ -151,7 +149,7 @@ class Optimizer:
         proposals = self.propose(count)
         if count and (job := self.training_job()) is not None:
             self.receive(job.run(self._memory, "cpu"))
-            proposals = proposals or self.propose(count)
+            proposals += self.propose(count - len(proposals))
         return np.array([proposal.x for proposal in proposals]).reshape(len(proposals), self.space.x0.size)
 
     def tell(self, points: ArrayLike, outputs: Any) -> None:
@@ -192,7 +190,7 @@ class Optimizer:
     def propose(self, count: int) -> list[Proposal]:
         """Like `ask`, but with each point's purpose, and leaving training to the caller."""
         count = min(count, self.max_evals - self.nfev - self.pending)
-        if count <= 0 or self.done:
+        if count <= 0 or self._hopeless or self.done:
             return []
         if self.space.n:
             proposals = self._method.propose(count)
@@ -232,6 +230,16 @@ class Optimizer:
         self._training = False
         self._method.receive(trained)
 
+    @property
+    def _hopeless(self) -> bool:
+        enough = max(FAILED_START, self.space.n + 1) if self.space.n else 1
+        return self._samples.best is None and len(self._samples) >= enough
+
+    def _take_in(self) -> None:
+        if self.space.n and len(self._samples) > self._seen:
+            self._seen = len(self._samples)
+            self._method.update()
+
     def _reported(self, value: float) -> float:
         """SciPy's cost is half the sum of squares."""
         return float(value) / 2 if self.least_squares else float(value)
@@ -247,9 +255,7 @@ class Optimizer:
             return Answer(self.space.start, np.full(self._length or 1, np.nan), np.nan)
         if self.space.n == 0:
             return Answer(self.space.start, samples.outputs([samples.best])[0], samples.values[samples.best])
-        if len(samples) > self._seen:
-            self._seen = len(samples)
-            self._method.update()
+        self._take_in()
         return self._method.answer()
 
     def _read_points(self, points: ArrayLike, outputs: Any) -> Array:

@@ -2,13 +2,13 @@
 
 For displacements u and u' from the incumbent, with v = u∘stretch and z = v·turn, the kernel is
 
-    k(u, u') = u·u' + Σₖ mixedₖ (z·z')ᵏ + Σₖ separableₖ Σⱼ (vⱼ v'ⱼ)ᵏ.
+    k(u, u') = u·u' + Σₖ mixedₖ (z·z')ᵏ + Σₖ separableₖ Σⱼ (vⱼ v'ⱼ)ᵏ + bowl |z|²|z'|².
 
 It is a prior over Taylor expansions: `mixed` weighs each order as a whole, and `separable` adds weight to the terms in
-one variable alone. What the expansion cannot follow is treated as each point's own error; see `Error`.
+one variable alone. With `bowl`, directions not yet explored are expected to curve as the others do. What the expansion cannot follow is treated as each point's own error; see `Error`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -32,7 +32,7 @@ class Prior:
     """Independent normal priors on the parameters θ. The logarithms of the weights are `design @ θ[:count]`.
 
     The weights are, in order: the mixed orders from 1 to `degree`, the first omitted order, the separable orders from
-    2, and the errors. The rest of θ is log `stretch`, then the symmetric logarithm of `turn`.
+    2, the bowl, and the errors. The rest of θ is log `stretch`, then the symmetric logarithm of `turn`.
     """
 
     n: int
@@ -46,15 +46,17 @@ class Prior:
     @classmethod
     def build(cls, n: int, degree: int) -> "Prior":
         separable = min(degree - 1, K("A", 3)) if degree > 2 else 0
-        orders = np.r_[1 : degree + 2, 2 : separable + 2, np.zeros(len(Error))]
+        orders = np.r_[1 : degree + 2, 2 : separable + 2, 2, np.zeros(len(Error))]
         slot = np.arange(len(orders))
         mixed, smooth = slot <= degree, orders > 0
+        bowl = slot == smooth.sum() - 1
         error = {kind: slot == smooth.sum() + kind for kind in Error}
         factors = [  # which weights it multiplies, then its mean, spread and stride
             (smooth, K("amp", 0.0), K("samp", 4.0), 2.0),  # curvature against slope
             (smooth * (orders - 2), K("dec", -1.0), K("sdec", 2.0), 0.7),  # decay from one order to the next
             (mixed, 0.0, K("sfull", 3.0), 2.0),
-            (smooth & ~mixed, K("add", 0.0), K("sadd", 4.0), 2.0),
+            (smooth & ~mixed & ~bowl, K("add", 0.0), K("sadd", 4.0), 2.0),
+            (bowl, K("bowl", 0.0) if degree > 1 else -100, K("sbowl", 2.0), 2.0),
             *((slot == i, 0.0, K("sdel", 2.0), 2.0) for i in slot[smooth]),  # each order's own deviation
             *((mixed & (orders >= k), 0.0, K("scut", 2.0), 2.0) for k in range(3, degree + 1)),  # polynomials end
             (error[Error.ABSOLUTE], -50.0, 15.0, 4.0),
@@ -91,7 +93,8 @@ class Kernel:
         self.weights = np.exp(np.clip(prior.design @ theta[: prior.count], -200, 200))
         self.mixed = np.r_[0, self.weights[: prior.degree]]  # polynomial coefficients
         self.omitted = float(self.weights[prior.degree])
-        self.separable = self.weights[prior.degree + 1 : -len(Error)]
+        self.separable = self.weights[prior.degree + 1 : -len(Error) - 1]
+        self.bowl = float(self.weights[-len(Error) - 1])
         self.errors = self.weights[-len(Error) :]
         self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
         self._logs, self._axes = np.linalg.eigh(theta[prior.count + prior.n :].reshape(prior.n, prior.n))
@@ -111,6 +114,15 @@ class Kernel:
     @cached_property
     def inverse_metric(self) -> Array:
         return np.linalg.inv(self.metric)
+
+    def turned_toward(self, hessian: Array, share: float) -> "Kernel":
+        """Move `turn`, and its prior, this share of the way to where the Hessian by u would be round in z."""
+        prior, first = self.prior, self.prior.count + self.prior.n
+        curvatures, axes = np.linalg.eigh(hessian / np.outer(self.stretch, self.stretch))
+        logs = np.log(np.maximum(np.abs(curvatures), np.abs(curvatures).max() * K("hlim", 1e-8) + 1e-300)) / 2
+        aim = (axes * (logs - logs.mean())) @ axes.T * K("hp", 1.0)
+        shift = np.r_[np.zeros(first), share * (aim.ravel() - prior.mean[first:])]
+        return Kernel(replace(prior, mean=prior.mean + shift), self.theta + shift * K("hshift", 1.0))
 
     def with_error(self, error: Error, log_weight: float) -> "Kernel":
         theta = self.theta.copy()

@@ -30,23 +30,35 @@ class Data:
     @cached_property
     def slope(self) -> float:
         """A typical squared slope. It gives the weights of errors that depend on outputs a unit."""
-        slopes = (self.changes**2).sum(axis=1) / np.maximum((self.points**2).sum(axis=1), 1e-200)
-        return float(np.median(slopes[slopes > 0])) if slopes.any() else 1.0
+        return self._typical(self.squares / np.maximum((self.points**2).sum(axis=1), 1e-200))
+
+    @cached_property
+    def squares(self) -> Array:
+        return (self.changes**2).sum(axis=1)
+
+    @cached_property
+    def change(self) -> float:
+        """A typical squared change."""
+        return self._typical(self.squares)
 
     @cached_property
     def wildness(self) -> Array:
-        squares = (self.changes**2).sum(axis=1)
-        return squares / self.slope * (1 + squares / (K("c4", 10) * np.median(squares) + 1e-30 * squares.max() + 1e-300))
+        return self.squares / self.slope * (1 + self.squares / (K("c4", 30) * self.change))
+
+    def _typical(self, values: Array) -> float:
+        """The lower quartile, since most points may be blow-ups, of the points that changed by more than rounding."""
+        values = np.sort(values[self.squares > 1e-28 * self.sizes[-1]])
+        return float(values[int(K("q", .25) * len(values))]) if values.size else 1.0
 
 
-def features(kernel: Kernel, points: Array) -> Array:
-    """The linear and separable terms of the kernel, written out."""
+def features(kernel: Kernel, points: Array, turned: Array) -> Array:
+    """The kernel's linear and separable terms, n columns an order, and lastly its bowl."""
     stretched = points * kernel.stretch
     columns, power = [points], stretched
     for weight in kernel.separable:
         power = power * stretched
         columns.append(np.sqrt(weight) * power)
-    return np.concatenate(columns, axis=1)
+    return np.column_stack([*columns, np.sqrt(kernel.bowl) * (turned**2).sum(axis=1)])
 
 
 class Factorisation:
@@ -57,14 +69,14 @@ class Factorisation:
         self.misfit = np.inf
         turned = data.points @ kernel.frame
         self._squares = (turned**2).sum(axis=1)
-        self.turned, self.features = algebra.array(turned), algebra.array(features(kernel, data.points))
+        self.turned, self.features = algebra.array(turned), algebra.array(features(kernel, data.points, turned))
         self._inner = self.turned @ self.turned.T
 
         relative = data.sizes / data.slope
         self._errors = kernel.errors[:, None] * [np.ones(len(turned)), relative[:-1], self._squares, data.wildness]
         self._omitted = kernel.omitted * self._squares ** (kernel.prior.degree + 1)
-        self._shared = kernel.errors * [1, relative[-1], 0, 0]  # the incumbent's own error is in every change
-        self.centre_noise = float(self._shared.sum() + data.known[-1])
+        self.centre_errors = kernel.errors * [1, relative[-1], 0, 0]  # the incumbent's own error is in every change
+        self.centre_noise = float(self.centre_errors.sum() + data.known[-1])
 
         gram = horner(np.r_[self.centre_noise, kernel.mixed[1:]], self._inner)
         gram += self.features @ self.features.T
@@ -96,13 +108,15 @@ class Factorisation:
         for weight in kernel.mixed[1:]:
             by_mixed.append(weight * float(term.sum()))
             term *= self._inner
-        by_features = host(((excess @ self.features) * self.features).sum(0)).reshape(-1, kernel.prior.n)[1:]
-        by_errors = self._errors @ own + self._shared * float(excess.sum())
-        by_weights = np.r_[by_mixed, self._omitted @ own, by_features.sum(axis=1), by_errors]
+        pulls = excess @ self.features
+        by_columns = host((pulls * self.features).sum(0))
+        by_features = by_columns[:-1].reshape(-1, kernel.prior.n)[1:]
+        by_errors = self._errors @ own + self.centre_errors * float(excess.sum())
+        by_weights = np.r_[by_mixed, self._omitted @ own, by_features.sum(axis=1), by_columns[-1], by_errors]
 
         excess *= horner(derivative(kernel.mixed), self._inner)
         own_slope = (degree + 1) * kernel.omitted * self._squares**degree + kernel.errors[Error.ROUGH]
-        diagonal(excess)[:] += self.algebra.array(own * own_slope)
+        diagonal(excess)[:] += self.algebra.array(own * own_slope) + 2 * kernel.bowl**0.5 * pulls[:, -1]
         by_turn = 2 * (self.data.points * kernel.stretch).T @ host(excess @ self.turned)
         by_stretch = (by_turn * kernel.turn).sum(axis=1) + 2 * np.arange(2, len(by_features) + 2) @ by_features
         half = self._evidence / 2
@@ -140,15 +154,22 @@ def tune(start: Factorisation, evaluations: int) -> Factorisation:
     return best
 
 
-def scan_noise(fit: Factorisation) -> Factorisation:
+def scan_noise(fit: Factorisation, ceiling: float) -> Factorisation:
     """Try noise of several sizes. The likelihood is flat in a negligible noise, so `tune` cannot discover it."""
     data, best = fit.data, fit
-    typical = np.median((data.changes**2).sum(axis=1)) / fit.variance + 1e-300
-    for share in (1e-7, 1e-4, 1e-1):
-        for error, unit in (Error.ABSOLUTE, 1), (Error.RELATIVE, np.median(data.sizes) / data.slope + 1e-300):
-            kernel = fit.kernel.with_error(error, np.log(share * typical / unit))
+    for noise in {min(share * data.change, ceiling) for share in (1e-6, 1e-3, 1)}:
+        for error, unit in (Error.ABSOLUTE, 1), (Error.RELATIVE, data.sizes[-1] / data.slope + 1e-300):
+            kernel = fit.kernel.with_error(error, np.log(noise / min(fit.variance, 1e4 * data.slope) / unit + 1e-300))
             best = min(best, Factorisation(kernel, data, fit.algebra, fit.jitter), key=lambda each: each.misfit)
     return best
+
+
+def cap_noise(fit: Factorisation, ceiling: float) -> Factorisation:
+    """Lower the noise at the incumbent to a variance of `ceiling`. More would be a poor fit passed off as noise."""
+    kernel, noises = fit.kernel, fit.centre_errors * fit.variance
+    for error in np.flatnonzero(noises > 10 * ceiling):
+        kernel = kernel.with_error(error, np.log(kernel.errors[error] * ceiling / noises[error] + 1e-300))
+    return fit if kernel is fit.kernel else factorise(kernel, fit.data, fit.algebra)
 
 
 @dataclass(frozen=True)

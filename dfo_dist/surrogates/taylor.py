@@ -34,7 +34,7 @@ class TaylorModel:
         self.value = float(self.centre @ self.centre if least_squares else self.centre[0])
         self._own = np.r_[self.kernel.mixed, self.kernel.omitted]  # the prior variance, as a polynomial in |z|²
         self._pulled = self.kernel.frame @ fit.turned.T  # the gradient of z·zᵢ, one column a data point
-        self._terms = fit.features.T.reshape(-1, self.kernel.prior.n, len(fit.turned))
+        self._terms = fit.features[:, :-1].T.reshape(-1, self.kernel.prior.n, len(fit.turned))
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The objective's change from the incumbent, and the variance of the outputs' change."""
@@ -75,7 +75,10 @@ class TaylorModel:
         common = np.sqrt(kernel.separable)[:, None] * orders * stretched ** (orders - 2) * kernel.stretch
         slopes, bends = common * stretched, common * (orders - 1) * kernel.stretch  # of the separable features
 
+        squares, outward, depth = (turned**2).sum(axis=1), turned @ kernel.frame.T, 2 * np.sqrt(kernel.bowl)
+
         cross_slopes = horner(derivative(kernel.mixed), inner)[:, None] * self._pulled
+        cross_slopes += depth * outward[:, :, None] * self.fit.features[:, -1]
         cross_slopes += self._terms[0]
         cross_slopes += np.einsum("pkj,kjd->pjd", slopes, self._terms[1:])
         jacobian = cross_slopes @ self._alpha
@@ -88,26 +91,28 @@ class TaylorModel:
         bending = weights * horner(derivative(derivative(kernel.mixed)), inner)
         curvature = (bending[:, None] * self._pulled) @ self._pulled.T
         axis = np.arange(n)
-        curvature[:, axis, axis] += ((weights @ self.fit.features).reshape(count, -1, n)[:, 1:] * bends).sum(axis=1)
+        terms, round_shape = weights @ self.fit.features, kernel.frame @ kernel.frame.T
+        curvature[:, axis, axis] += (terms[:, n:-1].reshape(bends.shape) * bends).sum(axis=1)
+        curvature += depth * terms[:, -1, None, None] * round_shape
         if self.carried is not None:
             gradient, curvature = gradient + points @ self.carried, curvature + self.carried
 
-        squares, outward = (turned**2).sum(axis=1), turned @ kernel.frame.T
         growth = horner(derivative(self._own), squares)[:, None]
-        prior_slope = growth * outward + points + (written.reshape(count, -1, n)[:, 1:] * slopes).sum(axis=1)
+        prior_slope = (growth + depth * written[:, -1:]) * outward + points
+        prior_slope += (written[:, n:-1].reshape(slopes.shape) * slopes).sum(axis=1)
         solved = CPU.solve(self.fit.factor, CPU.solve(self.fit.factor, cross.T), transposed=True).T
         variance_gradient = 2 * (prior_slope * (1 + JITTER) - (cross_slopes @ solved[:, :, None])[..., 0])
         covariance = None
         if with_covariance:
             known = CPU.solve(self.fit.factor, cross_slopes.reshape(count * n, -1).T).T.reshape(count, n, -1)
-            radial = horner(derivative(derivative(self._own)), squares)[:, None] * outward
-            prior = growth[:, None] * (kernel.frame @ kernel.frame.T) + radial[:, :, None] * outward[:, None]
+            radial = (horner(derivative(derivative(self._own)), squares)[:, None] + depth**2) * outward
+            prior = growth[:, None] * round_shape + radial[:, :, None] * outward[:, None]
             prior[:, axis, axis] += 1 + (slopes**2).sum(axis=1)
             prior[:, axis, axis] *= 1 + JITTER
             covariance = self.fit.variance * (prior - known @ known.transpose(0, 2, 1))
         return Derivatives(gradient, gauss_newton, curvature, self.fit.variance * variance_gradient, covariance)
 
     def _cross(self, points: Array) -> tuple[Array, Array, Array, Array]:
-        turned, written = points @ self.kernel.frame, features(self.kernel, points)
-        inner = turned @ self.fit.turned.T
+        turned = points @ self.kernel.frame
+        written, inner = features(self.kernel, points, turned), turned @ self.fit.turned.T
         return turned, written, inner, horner(self.kernel.mixed, inner) + written @ self.fit.features.T

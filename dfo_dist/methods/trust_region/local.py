@@ -7,11 +7,13 @@ from scipy.linalg import qr
 
 from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.space import Space
 from dfo_dist.methods.trust_region.failures import find_wall
+from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.surrogates import Array, Indices
 from dfo_dist.surrogates.kernel import Error, Kernel, Prior
-from dfo_dist.surrogates.likelihood import CPU, Data, Factorisation, TuningJob, factorise, scan_noise, tune
+from dfo_dist.surrogates.likelihood import CPU, Data, Factorisation, TuningJob, cap_noise, factorise, scan_noise, tune
 from dfo_dist.surrogates.taylor import TaylorModel
 
 EPSILON = float(np.finfo(float).eps)
@@ -30,6 +32,7 @@ class Local:
     unit: float
     model: TaylorModel
     region: Region
+    space: Space
     rows: Indices  # the samples that it was fitted to
     outputs: int
 
@@ -44,6 +47,11 @@ class Local:
     def steps(self, points: Array) -> Array:
         return (points - self.x) / self.scale
 
+    def points(self, steps: Array) -> Array:
+        """The inverse of `steps`. A step to a bound lands on it exactly, whatever the rounding."""
+        inside = np.where(steps >= self.region.upper, self.space.upper, self.x + steps * self.scale)
+        return np.where(steps <= self.region.lower, self.space.lower, inside)
+
     def lengths(self, steps: Array) -> Array:
         return np.linalg.norm(steps @ self.model.kernel.metric, axis=-1)
 
@@ -53,9 +61,14 @@ class Local:
         return self.value + changes * self.value_unit, self._deviation(variances)
 
     @property
+    def output_noise(self) -> float:
+        """The variance of one evaluation's outputs here, summed over them, in `unit`s."""
+        return self.model.fit.centre_noise * self.model.fit.variance
+
+    @property
     def noise(self) -> float:
         """The standard deviation of one evaluation of the objective here, as the fit sees it."""
-        return float(self._deviation(np.array(self.model.fit.centre_noise * self.model.fit.variance)))
+        return float(self._deviation(np.array(self.output_noise)))
 
     @property
     def standard_error(self) -> float:
@@ -71,21 +84,20 @@ class Local:
 class Modeller:
     """Fits one descent's models."""
 
-    def __init__(self, task: Task, degree: int, points: int | None, first_row: int = 0) -> None:
-        self._task, self._points, self._first_row = task, points, first_row
+    def __init__(self, task: Task, checks: NoiseChecks, degree: int, points: int | None, first_row: int) -> None:
+        self._task, self._checks, self._points, self._first_row = task, checks, points, first_row
         prior = Prior.build(task.space.n, degree)
         self._kernel = Kernel(prior, prior.mean)
         self._rows = np.zeros(0, dtype=np.intp)  # of the last window
         self._last: Local | None = None
         self._hessian: Array | None = None  # by the user's variables, in the user's units
-        self._untrained = 0  # samples since the last training job
 
-    def fit(self, row: int, scale: Array, width: int, fresh: int, noisy: bool, doubt: bool) -> Local | None:
+    def fit(self, row: int, scale: Array, width: int, fresh: int = 0, doubt: bool = False) -> Local | None:
         """A model about the sample `row`, for batches of `width` points, or None if it has no neighbours.
 
         Tuning takes longer the more samples are `fresh`. With `doubt`, it also looks for unsuspected noise.
         """
-        samples, space = self._task.samples, self._task.space
+        samples, space, noisy = self._task.samples, self._task.space, self._checks.noisy
         x, size = samples.x[row], self._window_size(width, noisy)
         near, truncated = self._nearest(row, scale, size, noisy)
         failed = np.isnan(samples.values[near])
@@ -100,6 +112,9 @@ class Modeller:
         rows, steps, outputs, unit = _tame(rows, steps, outputs)
         changes, centre = _compress(outputs)
 
+        if self._hessian is not None and K("hm", 0.0):
+            share = K("hm", 0.0) * min(1, fresh / (space.n + 1))
+            self._kernel = self._kernel.turned_toward(self._hessian * np.outer(scale, scale), share)
         carried = None
         if self._hessian is not None and truncated and size < _unknowns(space.n) * K("carry", 1.0):
             carried = self._hessian * np.outer(scale, scale) / unit
@@ -108,17 +123,20 @@ class Modeller:
         known = EPSILON**2 * sizes
         if isinstance(self._task.noise, float):
             known += length * (self._task.noise / unit) ** 2
-        fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt)
+        fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt, self._checks.ceiling**2 * sizes[-1] if not noisy else np.inf)
         if fit.misfit == np.inf:
             return None
         model = TaylorModel(fit, centre, self._task.least_squares, carried)
-        self._kernel, self._rows, self._untrained = fit.kernel, near, self._untrained + fresh
-        self._last = Local(x, scale, unit, model, region, rows, length)
+        self._kernel, self._rows = fit.kernel, near
+        self._last = Local(x, scale, unit, model, region, space, rows, length)
         return self._last
 
     def carry(self, local: Local, hessian: Array) -> None:
         """Remember a scalar model's curvature, for when the window is too short to determine it."""
         if not self._task.least_squares and np.isfinite(hessian).all():
+            if K("psd", 0):
+                k = local.model.kernel; e, Q = np.linalg.eigh(k.inverse_metric @ hessian @ k.inverse_metric.T); Q = k.metric @ Q
+                hessian = (Q * np.abs(e)) @ Q.T
             self._hessian = hessian * local.unit / np.outer(local.scale, local.scale)
 
     def jacobian(self, local: Local, row: int) -> tuple[Array, Array]:
@@ -130,14 +148,12 @@ class Modeller:
             model = TaylorModel(fit, outputs[-1], True)
         return model.centre * local.unit, model.jacobian() * local.unit / local.scale
 
-    def training_job(self) -> TuningJob | None:
-        if self._last is None or self._untrained < K("every", 0.5) * self._task.space.n:
-            return None
-        self._untrained, fit = 0, self._last.model.fit
+    def tuning_job(self, local: Local) -> TuningJob:
+        fit = local.model.fit
         return TuningJob(fit.kernel, fit.data, _affordable(K("job", 6), fit.data))
 
     def receive(self, job: TuningJob, theta: Array) -> None:
-        """Add what the job learnt to what the fits since then have."""
+        """Start the next fit from what the job found, unless a later fit has overtaken it."""
         if self._kernel is job.kernel:
             self._kernel = Kernel(job.kernel.prior, theta)
 
@@ -159,7 +175,7 @@ class Modeller:
         distances = np.linalg.norm((samples.x[rows] - samples.x[row]) / scale @ self._kernel.metric, axis=1)
         keep = (rows != row) & (distances < 1e12)
         if not noisy:  # a repeat then says nothing, and would hide the noise of rounding
-            keep &= (distances > 0) & (np.array([samples.proposals[i].purpose for i in rows]) != "repeat")
+            keep &= distances > 0
         rows, distances = rows[keep], distances[keep]
         ranks = np.argsort(np.argsort(distances))
         # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
@@ -167,7 +183,7 @@ class Modeller:
         chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[rows[chosen]])), size) + 1][: 3 * size]
         return rows[chosen[np.argsort(distances[chosen])]], len(chosen) < len(rows)
 
-    def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:
+    def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool, ceiling: float) -> Factorisation:
         kernel, variance = self._kernel, data.slope
         if self._last is not None:  # the same errors in the user's units, though their reference has moved
             last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
@@ -175,9 +191,10 @@ class Modeller:
             theta[kernel.prior.index(Error.RELATIVE)] += np.log(data.slope / (last.data.slope * ratio))
             kernel = Kernel(kernel.prior, theta)
         fit = factorise(kernel, replace(data, known=data.known / max(variance, 1e-30 * data.slope)))
-        if doubt and fit.misfit < np.inf and self._task.noise is not False:
-            fit = scan_noise(fit)
-        return tune(fit, _affordable(min(K("tun0", 1) + K("tun", 1) * fresh, K("tunmax", 12)), data))
+        if doubt and fit.misfit < np.inf:
+            fit = scan_noise(fit, ceiling)
+        fit = tune(fit, _affordable(min(K("tun0", 1) + K("tun", 1) * fresh, K("tunmax", 12)), data))
+        return cap_noise(fit, ceiling) if fit.misfit < np.inf else fit
 
 
 def _unknowns(n: int) -> int:
@@ -191,10 +208,9 @@ def _affordable(evaluations: int, data: Data) -> int:
 def _tame(rows: Indices, steps: Array, outputs: Array) -> tuple[Indices, Array, Array, float]:
     """Drop blow-ups, and divide the outputs by a unit that keeps their squares from overflowing."""
     changes = np.array([np.abs(each / 2 - outputs[-1] / 2).max() for each in outputs[:-1]])
-    if not changes.any():
-        unit = float(np.abs(outputs[-1]).max()) or 1.0
-    else:
-        unit = float(np.quantile(changes[changes > 0], 0.25, method="lower"))
+    size = float(np.abs(outputs[-1]).max())
+    notable = np.sort(changes[changes > 1e-14 * size])
+    unit = float(notable[len(notable) // 4]) if notable.size else size or 1.0
     keep = changes <= BLOW_UP * unit
     if not keep.all():
         rows, steps, outputs = rows[keep], steps[keep], outputs[np.r_[keep, True]]

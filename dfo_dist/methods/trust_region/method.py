@@ -1,4 +1,4 @@
-"""The trust-region method as a whole: the start, one or more descents, and the restarts between them."""
+"""The trust-region method's face to the optimizer: it gathers each batch, and hands out training."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,132 +12,146 @@ from dfo_dist._knobs import K
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.descent import Descent
-from dfo_dist.methods.trust_region.local import Modeller
 from dfo_dist.methods.trust_region.noise import NoiseChecks
-from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
+from dfo_dist.methods.trust_region.training import Training
 from dfo_dist.surrogates import TrainingJob
 
 DEGREES = {"linear": 1, "quadratic": 2}
+TAYLOR_DEGREE = 6
+MOST_REPEATS = 30
+ATTEMPTS = 30  # to fill a batch, when proposals fall on known points
+THREADED_VARIABLES = 100  # with fewer, BLAS threads cost more than they save, and take cores from evaluations
 
 
 class TrustRegion:
     def __init__(self, task: Task, surrogate: str, seek_global: bool, settings: TrustRegionSettings) -> None:
-        self._task, self._settings = task, settings
-        self._degree = DEGREES.get(surrogate, K("D", 6))
-        self.status: Status | None = None
-        self._checks = NoiseChecks(task)
-        self._start = Start(task, task.space.scale)
-        self._descent: Descent | None = None
+        self._task, self._settings, self._checks = task, settings, NoiseChecks(task)
+        self._context = Context(task, settings, self._checks, DEGREES.get(surrogate, K("D", TAYLOR_DEGREE)), seek_global)
+        self._start, self._training = Start(task, self._checks), Training(task, surrogate)
+        self._search: Search | None = None
         self._seen = 0
-        self._job: Any = None
-        self._restarts = 0
+        self._copies: list[Proposal] = []
+        self.status: Status | None = None
 
     @property
     def iterations(self) -> int:
-        return self._descent.iterations if self._descent else 0
-
-    @property
-    def _width(self) -> int:
-        n = self._task.space.n
-        return min(self._task.workers, max(160, 4 * (n + 1)))
+        return self._search.iterations if self._search else 0
 
     def update(self) -> None:
-        samples, n = self._task.samples, self._task.space.n
-        with _quietly():
+        samples = self._task.samples
+        with self._numerics():
             for row in range(self._seen, len(samples)):
-                self._checks.absorb(row)
-                self._start.absorb(row)
-                if self._descent:
-                    self._descent.absorb(row)
+                for part in self._checks, self._start, self._search:
+                    if part is not None:
+                        part.absorb(row)
             self._seen = len(samples)
             self._start.review()
-            if self._descent is None:
-                if samples.best is None or len(samples) < (self._settings.initial_points or n + 1) or self._start.widening:
+            if self._search is None and self._start.finished(self._settings.initial_points):
+                if self._start.constant and not self._context.seek_global:
+                    self.status = Status.CONSTANT
                     return
-                self._descent = self._new_descent(samples.best)
-                for row in range(len(samples)):
-                    self._descent.absorb(row)
-            self._descent.width = self._width
-            self._descent.scale = self._start.scale
-            self._descent.update()
-            self._conclude()
-
-    def _new_descent(self, row: int) -> Descent:
-        task, values = self._task, self._task.samples.values
-        progress = Progress(self._settings, values[np.isfinite(values)][0], task.samples.x[row], values[row])
-        modeller = Modeller(task, self._degree, self._settings.points)
-        radius = K("r0ls" if task.least_squares else "r0", 0.5) * np.sqrt(task.space.n)
-        return Descent(task, self._checks, modeller, progress, row, self._start.scale, radius)
-
-    def _conclude(self) -> None:
-        d = self._descent
-        if d and d.outcome in (Status.NOISE_LEVEL, Status.SLOW_PROGRESS) and self._restarts < 3:
-            self._restarts += 1
-            self._descent = self._new_descent(d.row)
-            self._descent.width = self._width
-        elif d and d.outcome:
-            self.status = d.outcome
+                self._search = Search(self._context, self._start.scale)
+            self._advance()
 
     def propose(self, count: int) -> list[Proposal]:
-        task, samples = self._task, self._task.samples
-        batch: dict[Any, Proposal] = {}
-        count = min(count, max(self._width - len(samples.pending), 0 if samples.pending else 1))
-        with _quietly():
-            for _ in range(20):
-                for proposal in self._next(count - len(batch)):
-                    task.snap(proposal)
-                    if proposal.purpose in (Purpose.REPEAT, Purpose.CHECK):
-                        batch[proposal] = proposal
-                    elif (samples.is_new(proposal.x) or self._checks.random) and key(proposal.x) not in batch:
-                        batch[key(proposal.x)] = proposal
-                    elif self._descent:
-                        self._descent.withdraw(proposal)
-                if len(batch) == count or self.status:
+        samples = self._task.samples
+        batch: list[Proposal] = []
+        keys: set[bytes] = set()
+        with self._numerics():
+            for _ in range(ATTEMPTS):
+                offers = self._offers(count - len(batch), len(batch))
+                for proposal in offers:
+                    self._task.snap(proposal)
+                    known = key(proposal.x) in keys or not samples.is_new(proposal.x)
+                    if known and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
+                        self._withdraw(proposal)
+                        continue
+                    batch.append(proposal)
+                    keys.add(key(proposal.x))
+                    if proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
+                        self._copies += [Proposal(proposal.x.copy(), Purpose.REPEAT) for _ in range(self._repeats - 1)]
+                if len(batch) == count or self.status is not None or (not offers and (batch or samples.pending)):
                     break
-        if not batch and not samples.pending and not self.status:
+        if not batch and not samples.pending and self.status is None:  # every point worth trying is known
             self.status = Status.SMALL_RADIUS
-        return list(batch.values())
-
-    def _next(self, count: int) -> list[Proposal]:
-        for queue in self._start.retries, self._checks.queue:
-            if queue:
-                batch, queue[:] = queue[:count], queue[count:]
-                return batch
-        if count == 0:
-            return []
-        if self._descent is None:
-            batch = [next(self._start.points) for _ in range(count)]
-            if count >= 2 * self._task.space.n + 2 and self._task.noise is None and K("rep0", 1):
-                self._checks.repeat(self._task.space.start)
-                return batch[: count - len(self._checks.queue)]
-            return batch
-        batch = self._descent.propose(count)
-        self._conclude()
         return batch
 
     def training_job(self) -> TrainingJob | None:
-        self._job = self._descent and K("job", 6) and self._descent.modeller.training_job() or None
-        return self._job
+        return self._training.job(self._search.descents) if self._search else None
 
     def receive(self, trained: Any) -> None:
-        if trained is not None and self._descent:
-            self._descent.modeller.receive(self._job, trained)
+        with self._numerics():
+            self._training.receive(trained)
 
     def answer(self) -> Answer:
-        samples, d = self._task.samples, self._descent
-        row = d.row if d and self._checks.noisy else samples.best
-        return Answer(samples.x[row], samples.outputs([row])[0], samples.values[row])
+        samples, search, noisy = self._task.samples, self._search, self._checks.noisy
+        assert samples.best is not None
+        extras = {"restarts": search.restarts if search else 0}
+        best = search.best if search else None
+        row = best.row if best and noisy else samples.best
+        x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.values[row])
+        if search is None or best is None:
+            return Answer(x, outputs, value, extras=extras)
+        with self._numerics():
+            local = best.model_at(row)
+            jacobian, noise, error = None, 0.0, 0.0
+            if local is not None and (noisy or self._task.least_squares):
+                estimate, jacobian = best.modeller.jacobian(local, row)
+                if noisy:
+                    outputs, value, noise, error = estimate, local.value, local.noise, local.standard_error
+        others = [(each.x.copy(), each.value) for each in search.minima if not each.covers(x, search.scale)]
+        minima = ((x, value), *others) if search.minima else ()
+        return Answer(x, outputs, value, noise, error, jacobian, minima, extras)
+
+    @property
+    def _repeats(self) -> int:
+        if self._settings.repeats != "radius":
+            return self._settings.repeats
+        return int(np.clip(1 / self._search.best.radius, 1, MOST_REPEATS)) if self._search else 1
+
+    @property
+    def _workers(self) -> int:
+        return -(-self._task.workers // self._repeats)
+
+    def _advance(self) -> None:
+        if self._search is not None:
+            self._search.update(self._workers)
+            self.status = self._search.status
+
+    def _offers(self, count: int, gathered: int) -> list[Proposal]:
+        """Up to `count` proposals from the first source that has any."""
+        for queue in self._copies, self._start.urgent, self._checks.queue:
+            if queue:
+                offers, queue[:] = queue[:count], queue[count:]
+                return offers
+        count = -(-count // self._repeats)
+        if self._search is None:
+            room = useful_workers(self._task.space.n) - len(self._task.samples.pending) - gathered
+            return self._start.propose(min(count, room))
+        width = self._search.shares(self._workers)[1]
+        width += width // 2 * (width == self._workers)  # a driver may keep a reserve beyond its workers
+        for lane in sorted(self._search.lanes, key=lambda lane: lane.pending):
+            if lane.pending < width and (offers := lane.propose(min(count, width - lane.pending))):
+                return offers
+        self._advance()
+        return []
+
+    def _withdraw(self, proposal: Proposal) -> None:
+        self._start.withdraw(proposal)
+        for lane in self._search.lanes if self._search else []:
+            lane.withdraw(proposal)
+
+    @contextmanager
+    def _numerics(self) -> Iterator[None]:
+        """Overflow is expected far from the data, and is handled where it matters."""
+        threads = 1 if self._task.space.n < THREADED_VARIABLES else None
+        with np.errstate(all="ignore"), _thread_pools().limit(limits=threads, user_api="blas"):
+            yield
 
 
 @cache
-def _threads() -> ThreadpoolController:
+def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with np.errstate(all="ignore"), _threads().limit(limits=1):
-        yield

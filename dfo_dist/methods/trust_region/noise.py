@@ -13,6 +13,7 @@ from dfo_dist.surrogates import Array
 LINE_POINTS = 6
 LINE_SPACING = 1e-5  # of the scales: a smooth function's third differences are then near rounding error
 NEGLIGIBLE = 1e-12  # noise below this share of the outputs is floating-point arithmetic
+UNCHECKED = 1e-4  # the most noise, as a share of the outputs, that a model may assume without a check
 CONFIRMING = 0.03  # the share of the suspected noise that a line must show
 NEW_SUSPICION = 1e-3  # a line is tried again only for noise this much smaller
 
@@ -24,6 +25,7 @@ class NoiseChecks:
         self._task = task
         self.random = bool(task.noise)
         self.rough = False
+        self.ceiling = NEGLIGIBLE if task.noise is False else UNCHECKED  # on noise not yet found, as a share of the outputs
         self.queue: list[Proposal] = []
         self._repeated = task.noise is not None
         self._line: dict[Proposal, int | None] = {}  # each point's sample, once it has one
@@ -43,11 +45,11 @@ class NoiseChecks:
             self._repeated = True
             self.queue.append(Proposal(x.copy(), Purpose.REPEAT))
 
-    def suspect(self, x: Array, scale: Array, deviation: float) -> None:
-        """Check near `x` for noise with about this norm in the outputs."""
+    def suspect(self, x: Array, scale: Array, share: float) -> None:
+        """Check near `x` for noise of about this share of the outputs."""
         self.repeat(x)
-        if not self.noisy and not self._line and deviation < NEW_SUSPICION * self._suspected:
-            self._suspected = deviation
+        if not self.noisy and not self._line and NEGLIGIBLE < share < NEW_SUSPICION * self._suspected:
+            self._suspected = min(share, 1)
             self._draw_line(x, LINE_SPACING * scale * directions(self._task.rng, 1, len(x))[0] * np.sqrt(len(x)))
 
     def absorb(self, row: int) -> None:
@@ -81,5 +83,7 @@ class NoiseChecks:
             self._draw_line(self._origin, 30 * self._move)
             return
         # Independent noise gives third differences of 20 times its variance. The median passes over one kink.
-        deviation = np.median(np.linalg.norm(np.diff(outputs, 3, axis=0), axis=1)) / np.sqrt(20)
-        self.rough = bool(deviation > max(CONFIRMING * self._suspected, NEGLIGIBLE * np.abs(outputs).max()))
+        second, third = (np.median(np.linalg.norm(np.diff(outputs, k, axis=0), axis=1)) for k in (2, 3))
+        share = third / np.sqrt(20) / (np.linalg.norm(outputs, axis=1).max() + 1e-300)
+        self.rough = bool(third > second / 4 and share > max(CONFIRMING * self._suspected, NEGLIGIBLE))
+        self.ceiling = float(np.clip(share, NEGLIGIBLE, UNCHECKED))

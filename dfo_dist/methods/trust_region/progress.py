@@ -1,25 +1,29 @@
 """Deciding when a descent is over."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from dfo_dist._knobs import K
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.local import EPSILON, Local
+from dfo_dist.methods.trust_region.batch import Batch
+from dfo_dist.methods.trust_region.local import EPSILON
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
-from dfo_dist.methods.trust_region.subproblem import Trials
-from dfo_dist.surrogates import Array
 
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
-SLOW_SHARE = 1e-4  # a smaller relative decrease over the slow span is too slow
-SLOW_SPAN = 30  # gradients, or rounds if they are larger
+HARMLESS_NOISE = 1e-7  # of the objective: noise this small needs no check, and simply raises the tolerance
+SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
 FAR = 1e20  # scales from the start
 
 
+@dataclass
 class Milestone:
-    """The last value that was a notable decrease, and the effort since, in gradients or rounds, whichever is less."""
+    """The last value that was a notable decrease, and the effort since: gradients or rounds, whichever are fewer."""
 
-    def __init__(self, value: float) -> None:
-        self.value, self.effort = value, 0.0
+    value: float
+    effort: float = 0.0
 
     def update(self, value: float, notable: float, effort: float) -> None:
         if value < self.value - notable:
@@ -29,46 +33,47 @@ class Milestone:
 
 
 class Progress:
-    def __init__(self, settings: TrustRegionSettings, first_value: float, x: Array, value: float) -> None:
-        self._settings, self._first_value = settings, first_value
-        self._x, self._value, self._perturbations = x, value, 0  # the last notable move, and the perturbations since
-        self._slow, self._noisy = Milestone(value), Milestone(value)
+    def __init__(self, task: Task, settings: TrustRegionSettings, first_value: float, row: int) -> None:
+        self._task, self._settings, self._first_value = task, settings, first_value
+        self._x, self._value = task.samples.x[row], float(task.samples.values[row])  # after the last notable move
+        self._perturbations = 0  # since then
+        self._slow, self._audible = Milestone(np.inf), Milestone(np.inf)
         self.settled = False  # the model sees nothing more to gain, but may be wrong
 
     @property
-    def stagnant(self) -> float:
+    def stagnation(self) -> float:
         """The effort since the last decrease that stood out from the fitted noise."""
-        return self._noisy.effort
+        return self._audible.effort
 
-    def judge(
-        self, local: Local, trials: Trials, value: float, radius: float, noisy: bool, perturbations: int, effort: float
-    ) -> Status | None:
-        """Take in a new model, made after this many more perturbations and this much more effort."""
-        settings, n = self._settings, len(local.x)
+    def judge(self, batch: Batch, value: float, rows: list[int]) -> Status | None:
+        """Take in a new model, fitted after the descent's own points `rows` arrived."""
+        settings, samples, local, trials = self._settings, self._task.samples, batch.local, batch.trials
         size = min(abs(value), max(self._first_value - value, 0))
-        small_gain = settings.ftol * size + 8 * EPSILON * abs(value)
+        small_gain = settings.ftol * size + 8 * EPSILON * abs(value) + min(local.noise, HARMLESS_NOISE * size)
         small_step = max(settings.xtol, 4 * EPSILON) * (np.abs(local.x) + ZERO_VARIABLE * local.scale)
-        self._perturbations += perturbations
+        self._perturbations += sum(
+            samples.proposals[row].purpose != Purpose.TRIAL and np.isfinite(samples.values[row]) for row in rows
+        )
         if value < self._value - small_gain and (np.abs(local.x - self._x) > small_step).any():
             self._x, self._value, self._perturbations = local.x, value, 0
+        effort = len(rows) / max(len(local.x) + 1, batch.width)
         self._slow.update(value, SLOW_SHARE * size, effort)
-        self._noisy.update(value, K("nprog", 0.3) * local.noise + small_gain, effort)
+        self._audible.update(value, K("nprog", 0.3) * local.noise + small_gain, effort)
 
-        little_gain = trials.gains.max() * local.value_unit <= small_gain
+        gain = trials.gains.max() * local.value_unit
         little_step = bool((np.abs(trials.steps) * local.scale <= small_step).all())
-        self.settled = (little_gain or little_step) and local.lengths(trials.steps[0]) < radius / 2
+        self.settled = (gain <= small_gain or little_step) and local.lengths(trials.steps[0]) < batch.radius / 2
+        noisy = batch.noisy and local.noise > small_gain
         if local.model.least_squares and value == 0:
             return Status.SMALL_OBJECTIVE
-        if np.abs(local.x / local.scale).max() > FAR:
+        if np.abs(local.x / np.maximum(self._task.space.scale, self._task.space.fallback)).max() > FAR:
             return Status.UNBOUNDED
-        audible = noisy and local.noise > small_gain
-        if audible and self.stagnant >= K("pat", 4) and settings.detect_stagnation:
+        if noisy and self.stagnation >= K("pat", 4) and settings.detect_stagnation:
             return Status.NOISE_LEVEL
-        if self.settled and self._perturbations >= n and not audible:
-            if little_gain:
-                return Status.SMALL_DECREASE
-            vanishing = local.model.least_squares and trials.gains.max() * local.value_unit > value / 2
-            return Status.SMALL_OBJECTIVE if vanishing else Status.SMALL_RADIUS
-        if radius < (small_step / local.scale).min() / 10 or self._slow.effort >= SLOW_SPAN:
-            return Status.NOISE_LEVEL if audible else Status.SLOW_PROGRESS
+        if self.settled and self._perturbations >= len(local.x) and not noisy:
+            if local.model.least_squares and little_step and gain > value / 2:
+                return Status.SMALL_OBJECTIVE
+            return Status.SMALL_DECREASE if gain <= small_gain else Status.SMALL_RADIUS
+        if batch.radius < (small_step / local.scale).min() / 10 or self._slow.effort >= SLOW_EFFORT:
+            return Status.NOISE_LEVEL if noisy else Status.SLOW_PROGRESS
         return None

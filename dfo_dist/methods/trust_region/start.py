@@ -1,84 +1,99 @@
 """The first points: x0, a perturbation of each variable, and wider ones for the workers left over."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
 from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Proposal, Purpose
+from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.surrogates import Array
 
-NARROW, WIDE, SCATTERED = K("h1", 0.02), K("h2", 0.1), K("h3", 0.24)  # of the scales; mixed widths reveal curvature
-FAINT = 1e-5  # a variable whose perturbation has this share of the largest effect is on too small a scale
-WIDENINGS = 3
+NARROW, WIDE, SCATTERED = 0.02, 0.1, 0.24  # of the scales; mixed widths reveal curvature at once
+SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
+FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
+WIDENING, MOST_WIDENINGS = 30, 3
 
 
 class Start:
-    """Proposes the first points, and corrects in `scale` any variable whose perturbation was too small to matter."""
+    """Also corrects, in `scale`, any variable whose perturbation was too small to matter, and perturbs it again."""
 
-    def __init__(self, task: Task, scale: Array) -> None:
-        self._task, self.scale = task, scale
+    def __init__(self, task: Task, checks: NoiseChecks) -> None:
+        self._task, self._checks, self.scale = task, checks, task.space.scale
         self._probes: dict[Proposal, int] = {}  # the variable that each one perturbs
-        self._effects: dict[int, int] = {}  # the sample that shows each variable's effect, until it is judged
-        self._widened = np.zeros(task.space.n, dtype=int)
-        self._strongest = 0.0
-        self.retries: list[Proposal] = []
-        self.points = self._design()
+        self._unjudged: list[tuple[int, int | None]] = []  # variables, each with the sample that shows its effect
+        self._widenings = np.zeros(task.space.n, dtype=int)
+        self._points = self._design()
+        self.urgent = [Proposal(task.space.start, Purpose.START)]
 
     @property
-    def widening(self) -> bool:
-        return bool(self.retries) or any(self._widened[variable] for variable in self._probes.values())
+    def constant(self) -> bool:
+        """Whether every evaluation so far has had the same value."""
+        values = self._task.samples.values
+        return bool(np.nanmin(values) == np.nanmax(values))
+
+    def finished(self, points: int | None) -> bool:
+        """Whether there is enough for a first model."""
+        samples, n = self._task.samples, self._task.space.n
+        if samples.best is None or len(samples) < (points or n + 1):
+            return False
+        doubtful = self.scale < SMALL_START * self._task.space.fallback
+        awaited = [variable for variable, _ in self._unjudged] + list(self._probes.values())
+        if any(self._widenings[variable] or doubtful[variable] for variable in awaited):
+            return False
+        return not self.constant or (not awaited and len(samples) > 3 * n + 2)
+
+    def propose(self, count: int) -> list[Proposal]:
+        n = self._task.space.n
+        if count > 2 * n + 1:  # a worker can be spared to look for noise
+            self._checks.repeat(self._task.space.start)
+        return list(islice(self._points, max(count - len(self._checks.queue), 0)))
+
+    def withdraw(self, proposal: Proposal) -> None:
+        """A perturbation fell on a known point, perhaps x0 itself if the objective rounds its input."""
+        if (variable := self._probes.pop(proposal, None)) is not None:
+            self._unjudged.append((variable, next(iter(self._task.samples.rows_at(proposal.x)), None)))
 
     def absorb(self, row: int) -> None:
         if (variable := self._probes.pop(self._task.samples.proposals[row], None)) is not None:
-            self._effects[variable] = row
+            self._unjudged.append((variable, row))
 
     def review(self) -> None:
         samples, space = self._task.samples, self._task.space
-        origin = [row for row in samples.rows_at(space.start) if np.isfinite(samples.values[row])][:1]
-        if not origin or not self._effects:
+        origins = samples.rows_at(space.start)
+        if not origins:
             return
-        outputs = samples.outputs(origin)[0]
-        effects = {
-            variable: float(np.abs(samples.outputs([row])[0] - outputs).max())
-            for variable, row in self._effects.items()
-            if np.isfinite(samples.values[row])
-        }
-        self._effects = {}
-        # The objective's own size is a yardstick only up to a point: it may hold a large constant.
-        self._strongest = max([self._strongest, *effects.values()])
-        reference = min(NARROW * np.abs(outputs).max(), self._strongest or np.inf) if space.n > 1 else 0
-        for variable, effect in effects.items():
-            small_start = self.scale[variable] < 1e-3 * space.fallback[variable] and not space.scale_given
-            if effect == 0 or (small_start and effect < FAINT * max(reference, NARROW * np.abs(outputs).max())):
-                self._widen(variable, space.fallback[variable] if small_start else 30 * self.scale[variable], effect, outputs)
+        unjudged, self._unjudged = self._unjudged, []
+        for variable, row in unjudged:
+            rows = [origins[0], origins[0] if row is None else row]
+            if np.isfinite(samples.values[rows]).all() and self._widenings[variable] < MOST_WIDENINGS:
+                before, after = samples.outputs(rows)
+                self._judge(variable, np.abs(after - before).max() / (NARROW * np.abs(before).max() + 1e-300))
 
-    def _widen(self, variable: int, scale: float, effect: float, outputs: Array) -> None:
-        space = self._task.space
-        if effect:
-            scale = min(scale, self.scale[variable] * NARROW * np.abs(outputs).max() / effect)
-        scale = min(scale, space.upper[variable] - space.lower[variable])
-        if self._widened[variable] < WIDENINGS and scale > 2 * self.scale[variable] and (
-            self.scale[variable] < space.fallback[variable] or not self._strongest
-        ):
-            self._widened[variable] += 1
-            self.scale = self.scale.copy()
-            self.scale[variable] = scale
-            self.retries.append(self._probe(variable))
+    def _judge(self, variable: int, effect: float) -> None:
+        space, scale = self._task.space, self.scale[variable]
+        if effect < FAINT and scale < SMALL_START * space.fallback[variable]:
+            scale = min(space.fallback[variable], scale / (effect + 1e-300))
+        elif effect == 0 and (self.constant or scale < space.fallback[variable] / WIDENING):
+            scale = min(WIDENING * scale, space.upper[variable] - space.lower[variable])
+        if scale > 2 * self.scale[variable]:
+            self._widenings[variable] += 1
+            self.scale = np.where(np.arange(space.n) == variable, scale, self.scale)
+            self.urgent.append(self._probe(variable))
 
     def _design(self) -> Iterator[Proposal]:
-        space, rng = self._task.space, self._task.rng
-        yield Proposal(space.start, Purpose.START)
-        yield from map(self._probe, range(space.n))
-        for move in -WIDE * np.eye(space.n):
-            yield self._moved(move)
+        n = self._task.space.n
+        yield from map(self._probe, range(n))
+        for variable in range(n):
+            yield self._moved(-K("h2", WIDE) * (np.arange(n) == variable))
         while True:
-            yield self._moved(SCATTERED * directions(rng, 1, space.n)[0])
+            yield self._moved(K("h3", SCATTERED) * directions(self._task.rng, 1, n)[0])
 
     def _probe(self, variable: int) -> Proposal:
-        proposal = self._moved(NARROW * (np.arange(self._task.space.n) == variable))
+        proposal = self._moved(K("h1", NARROW) * (np.arange(self._task.space.n) == variable))
         self._probes[proposal] = variable
         return proposal
 

@@ -1,0 +1,96 @@
+"""Filling a batch from one model: trial steps of several radii, and perturbations around them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfo_dist._knobs import K
+from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.perturbations import most_informative, scatter
+from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
+from dfo_dist.surrogates import Array
+
+
+def trial_count(width: int, n: int) -> int:
+    """How many of a batch of `width` points are trial steps."""
+    spare = max(K("mintr", 2), width - n) if width > n else min(int(K("trfrac", 0.3) * width), K("trmax", 4))
+    return max(1, min(K("maxtr", 8), max(K("mintr", 2), width // K("trdiv", 5)), spare, width - 1))
+
+
+def solve_trials(local: Local, width: int, radius: float, typical_gain: float) -> Trials:
+    """The leading step first. Two more are solved than are wanted, since some will coincide."""
+    n, ls = len(local.x), local.model.least_squares
+    count = trial_count(width, n)
+    count = min(count + 2 * (count > 1), max(4, 600 // n))
+    boldness = np.array(K("lvls" if ls else "lvsc", [0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5, 3.5, -1.5]))[:count]
+    cautions = (K("kls", 1.0) if ls else K("ksc", 0.5)) * K("kb", 3.0) ** -boldness
+    radii = radius * K("rb", 2.5) ** boldness
+    return Subproblems(local.model, local.region, radii, cautions, typical_gain / local.value_unit).solve()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The points worth evaluating after one fit, as steps from its incumbent."""
+
+    local: Local
+    trials: Trials
+    width: int  # of a full batch
+    radius: float
+    reach: float  # the length of recent steps
+    grain: float  # shorter perturbations have been lost in the rounding of x
+    noisy: bool
+
+    def trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
+        """The trial steps among `count` points, none like one `underway`; and whether the first is the leading one."""
+        distinct = self._distinct()
+        chosen = [distinct[i] for i in _unlike(self.local, self.trials.steps[distinct], underway)]
+        if count < self.width:  # results are trickling in, so the steps take turns, the leading one most often
+            chosen.sort(key=lambda i: (i > 0 or turn % K("leadturn", 2) == 0, (distinct.index(i) + turn) % len(distinct)))
+            chosen = chosen[: -(-count * trial_count(self.width, len(self.local.x)) // self.width)]
+        return self.trials.steps[chosen[:count]], chosen[:1] == distinct[:1] != []
+
+    def perturbations(
+        self, count: int, planned: Array, turn: int, rng: np.random.Generator, stay: bool
+    ) -> tuple[Array, Purpose]:
+        """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
+        local, trials, n = self.local, self.trials, len(self.local.x)
+        distinct = [] if stay else self._distinct()
+        spread = K("spreadls", 0.1) if local.model.least_squares else K("spread", 0.1) / max(1, n / 10) ** K("spn", 0)
+        centres = [
+            (trials.steps[i], self._shape(trials.hessians[i], spread * local.lengths(trials.steps[i])))
+            for i in distinct[: max(1, int((self.width - len(distinct)) // (n * K("stencil", 1))))]
+        ] or [(np.zeros(n), self._shape(trials.hessians[0], K("geow", 0.3) * min(self.reach, self.radius)))]
+        turns = sorted((turn + i) % len(centres) for i in range(count))
+        pools = [
+            scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
+            for i, (centre, shape) in enumerate(centres)
+        ]
+        points = most_informative(local.model, planned, pools, turns)
+        return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
+
+    def _distinct(self) -> list[int]:
+        return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[: trial_count(self.width, len(self.local.x))]
+
+    def _shape(self, hessian: Array, width: float) -> Array:
+        """The semi-axes of perturbations: `width`, or as much more as the noise requires in each direction."""
+        local, inverse = self.local, self.local.model.kernel.inverse_metric
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
+        variance = local.output_noise
+        signal = K("sigls", 100) * variance if local.model.least_squares else K("sig", 20) * np.sqrt(variance)
+        needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
+        size = np.abs(local.x / local.scale).max()
+        least = max(width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-12 * size)  # rounding error in x must not swamp them
+        most = max(K("capn", 1.0) * self.radius, K("capabs", 0.1)) if self.noisy else K("cap", 1.0) * self.radius
+        return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse
+
+
+def _unlike(local: Local, steps: Array, taken: Array) -> list[int]:
+    """The steps that differ notably from the incumbent, from `taken` and from one another."""
+    kept, others = [], np.vstack([taken, np.zeros(len(local.x))])
+    for i, step in enumerate(steps):
+        apart = local.lengths(others - step).min() > K("dedupe", 0.05) * local.lengths(step)
+        if apart and (local.points(step) != local.x).any():
+            kept.append(i)
+            others = np.vstack([others, step])
+    return kept

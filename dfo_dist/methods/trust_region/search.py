@@ -1,0 +1,191 @@
+"""The descents of a run: when one is started, dropped or followed by a restart, and when the last has ended."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfo_dist._knobs import K
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.status import Status
+from dfo_dist.methods.trust_region.descent import Descent
+from dfo_dist.methods.trust_region.local import Modeller
+from dfo_dist.methods.trust_region.noise import NoiseChecks
+from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum
+from dfo_dist.methods.trust_region.settings import TrustRegionSettings
+from dfo_dist.surrogates import Array
+
+FIRST_RADIUS = 0.5  # of each variable's scale
+SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
+SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
+FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
+FAINT_NOISE = 1e-4  # likewise: noise below this hides nothing that a restart would be worth
+MOST_DESCENTS = 16
+# How many restarts in a row may be fruitless, by why they were made.
+PATIENCE_GLOBAL, PATIENCE_NOISE, PATIENCE_STALL, PATIENCE_PLATEAU = 10, 3, 2, 1
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of a run's descents share."""
+
+    task: Task
+    settings: TrustRegionSettings
+    checks: NoiseChecks
+    degree: int
+    seek_global: bool
+
+
+class Search:
+    """Each lane holds a descent, or the restart that leads to one. Only `seek_global` has more than one lane."""
+
+    def __init__(self, context: Context, scale: Array) -> None:
+        self._context, self._task, self.scale = context, context.task, scale
+        samples = context.task.samples
+        assert samples.best is not None
+        self._first_value = float(samples.values[np.isfinite(samples.values)][0])
+        self.status: Status | None = None
+        self.minima: list[Minimum] = []
+        self.restarts = 0
+        self._fruitless = 0
+        self._ended_iterations = 0
+        self._ended: Descent | None = None  # the best of those that have
+        self._timid = False  # the restart is from a plateau, which a long step would land on again
+        first = self._descent(samples.best, 0)
+        for row in range(len(samples)):
+            first.absorb(row)
+        self.lanes: list[Descent | Restart] = [first]
+
+    @property
+    def descents(self) -> list[Descent]:
+        return [lane for lane in self.lanes if isinstance(lane, Descent)]
+
+    @property
+    def iterations(self) -> int:
+        return self._ended_iterations + sum(descent.iterations for descent in self.descents)
+
+    @property
+    def best(self) -> Descent:
+        """Under noise an estimate is charged its standard error, so that a young descent's luck does not win."""
+        noisy, candidates = self._context.checks.noisy, [*self.descents, *filter(None, [self._ended])]
+        return min(candidates, key=lambda each: each.value + (each.standard_error if noisy else 0))
+
+    def absorb(self, row: int) -> None:
+        """Give a sample to the lane that asked for it. If none did, to the best descent, unless it is a leftover."""
+        proposal = self._task.samples.proposals[row]
+        owners = [lane for lane in self.lanes if proposal in lane.expected]
+        if not owners and (not self._context.seek_global or self._task.samples.best == row):
+            owners = [*sorted(self.descents, key=lambda descent: descent.value)]
+        for lane in owners[:1]:
+            lane.absorb(row)
+
+    def update(self, workers: int) -> None:
+        """Share out the workers, move every lane on, and replace the descents that have ended."""
+        count, width = self.shares(workers)
+        for lane in list(self.lanes):
+            if isinstance(lane, Restart) and lane.ready:
+                index = self.lanes.index(lane)
+                lane = self.lanes[index] = self._resume(lane)
+            if isinstance(lane, Descent):
+                lane.width = width
+                lane.update()
+                known = self._is_known(lane)
+                if known or (lane.outcome is not None and not self._context.checks.waiting):
+                    self._end(lane, known)
+        if self._ended is None and not self._context.seek_global:
+            return
+        while len(self.lanes) < count and self._wants_restart():
+            self.restarts += 1
+            self.lanes.append(self._restart(width))
+        if not self.lanes:
+            self.status = self._verdict()
+
+    def shares(self, workers: int) -> tuple[int, int]:
+        """How many lanes there should be, and how many workers each can use."""
+        n = self._task.space.n
+        count = int(np.clip(workers // max(8, 3 * (n + 1)), 1, MOST_DESCENTS)) if self._context.seek_global else 1
+        return count, min(-(-workers // count), useful_workers(n))
+
+    def _descent(self, row: int, first_row: int, radius: float = FIRST_RADIUS) -> Descent:
+        task, settings = self._task, self._context.settings
+        progress = Progress(task, settings, self._first_value, row)
+        modeller = Modeller(task, self._context.checks, self._context.degree, settings.points, first_row)
+        radius *= K("r0ls" if task.least_squares else "r0", 1.0) * np.sqrt(task.space.n)
+        return Descent(task, self._context.checks, modeller, progress, row, self.scale, radius)
+
+    def _is_known(self, descent: Descent) -> bool:
+        """Whether a global search's descent has come down to where another has been."""
+        if not self._context.seek_global or descent.iterations == 0:
+            return False
+        others = [Minimum(other.x, other.value) for other in self.descents if other is not descent]
+        return any(
+            other.value <= descent.value and other.covers(descent.x, self.scale) for other in self.minima + others
+        )
+
+    def _end(self, descent: Descent, known: bool) -> None:
+        self.lanes.remove(descent)
+        self._ended_iterations += descent.iterations
+        before, noisy = self._ended, self._context.checks.noisy
+        error = np.hypot(descent.standard_error, before.standard_error) if before and noisy else 0
+        margin = max(FRUITFUL * self._size(descent.value), K("fruit", 2) * error)
+        fruitful = before is None or descent.value < before.value - margin
+        if known:
+            self._fruitless += 1
+            return
+        self._fruitless = 0 if fruitful else self._fruitless + 1
+        self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
+        if before is None or descent.value <= before.value + error:  # in a tie, the later one has seen more
+            self._ended = descent
+
+    def _size(self, value: float) -> float:
+        return min(abs(value), abs(self._first_value - value))
+
+    def _wants_restart(self) -> bool:
+        settings, ended = self._context.settings, self._ended
+        outcome = ended.outcome if ended else None
+        if settings.restart == "none" or outcome in (Status.UNBOUNDED, Status.SMALL_OBJECTIVE):
+            return False
+        if self._context.seek_global or ended is None:
+            patience = PATIENCE_GLOBAL
+        elif outcome is Status.NOISE_LEVEL and ended.noise > FAINT_NOISE * self._size(ended.value):
+            patience = K("pnoise", PATIENCE_NOISE)
+        elif outcome is Status.SLOW_PROGRESS:
+            patience = PATIENCE_STALL
+        elif ended.stranded().any():
+            patience = PATIENCE_PLATEAU
+        else:
+            return False
+        return self._fruitless < (patience if settings.fruitless_restarts is None else settings.fruitless_restarts)
+
+    def _restart(self, width: int) -> Restart:
+        best, space, is_global = self.best, self._task.space, self._context.seek_global
+        if self._context.checks.noisy:  # noise may have hidden that a tiny start gave a variable too small a scale
+            self.scale = np.where(best.unheard(), np.maximum(self.scale, space.fallback), self.scale)
+        stranded = best.stranded() & (not is_global)
+        centre = np.where(stranded, space.start, best.x)
+        spread = np.maximum(self.scale, np.abs(centre)) if is_global else SOFT_SPREAD * self.scale
+        growth = (SPREAD_GROWTH**2 if is_global else SPREAD_GROWTH) ** self._fruitless
+        count = max(width, space.n + 1 if self._context.settings.restart == "hard" or is_global else min(3, space.n))
+        self._timid = bool(stranded.any())
+        return Restart(self._task, centre, spread * growth, count, is_global)
+
+    def _resume(self, restart: Restart) -> Descent:
+        kind, seed = self._context.settings.restart, restart.seed()
+        moves = seed is not None and (kind == "moving" or self._context.seek_global or self._timid)
+        row = seed if moves and seed is not None else self.best.row
+        descent = self._descent(row, restart.first_row if kind == "hard" else 0, FIRST_RADIUS / (10 if self._timid else 1))
+        for each in [row] if self._context.seek_global else restart.rows:
+            descent.absorb(each)
+        return descent
+
+    def _verdict(self) -> Status:
+        assert self._ended is not None and self._ended.outcome is not None
+        outcome = self._ended.outcome
+        if self._context.seek_global and outcome.success and outcome is not Status.SMALL_OBJECTIVE and self.restarts:
+            return Status.FRUITLESS_RESTARTS
+        return outcome
+
+
+def useful_workers(n: int) -> int:
+    """More than this add little to one descent's model, and would only be paid for."""
+    return max(min(32 * (n + 1), 160), 4 * (n + 1))

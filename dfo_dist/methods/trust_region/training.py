@@ -1,0 +1,63 @@
+"""What the trust-region method has the trainer do while evaluations are pending."""
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from dfo_dist._knobs import K
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.trust_region.descent import Descent
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.surrogates import TrainingJob
+from dfo_dist.surrogates.jobs import StepJob
+
+STEP_RADII = np.array([1, 0.3, 3])  # of the trust radius, most wanted first
+
+
+class Training:
+    """A job tunes the Taylor model further or, for "rbf" and "nn", finds trial steps on that surrogate."""
+
+    def __init__(self, task: Task, surrogate: str) -> None:
+        self._task, self._surrogate = task, surrogate
+        self._trained: WeakKeyDictionary[Descent, int] = WeakKeyDictionary()  # how many samples each had then
+        self._deliver: Callable[[Any], None] | None = None
+
+    def job(self, descents: list[Descent]) -> TrainingJob | None:
+        def news(descent: Descent) -> int:
+            return descent.absorbed - self._trained.get(descent, 0)
+
+        descent = max(descents, key=news, default=None)
+        if descent is None or descent.local is None or news(descent) < max(self._task.space.n, descent.width) * K("every", 0.5) or not K("job", 6):
+            return None
+        self._trained[descent], local = descent.absorbed, descent.local
+        if self._surrogate in ("rbf", "nn"):
+            self._deliver = lambda steps: descent.suggest(local.points(steps))
+            return self._step_job(descent, local)
+        job = descent.modeller.tuning_job(local)
+        self._deliver = lambda theta: descent.modeller.receive(job, theta)
+        return job
+
+    def receive(self, trained: Any) -> None:
+        if trained is not None and self._deliver is not None:
+            self._deliver(trained)
+
+    def _step_job(self, descent: Descent, local: Local) -> StepJob:
+        model, n = local.model, self._task.space.n
+        near = slice(-10 * (n + 1), None)
+        points, changes = model.fit.data.points[near], model.fit.data.changes[near]
+        if model.carried is not None:
+            changes = changes + ((points @ model.carried) * points).sum(axis=1, keepdims=True) / 2
+        return StepJob(
+            self._surrogate,
+            np.vstack([points, np.zeros(n)]),
+            model.centre + np.vstack([changes, 0 * model.centre]),
+            np.zeros(n),
+            local.region.lower,
+            local.region.upper,
+            descent.radius * STEP_RADII[: max(1, descent.width // 8)],
+            self._task.least_squares,
+            seed=int(self._task.rng.integers(2**31)),
+            noise=float(np.sqrt(local.output_noise / model.centre.size)),
+        )
