@@ -1,7 +1,5 @@
 """Whether a point from which no step is found has converged, judged by central differences of several widths."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dfo_dist.methods.finite_difference.differences import ABOVE_ROUNDING, EPSILON, Stencil
@@ -25,32 +23,27 @@ def is_stationary(stencil: Stencil, free: Indices, negligible: float) -> bool:
     shifts = np.abs(slopes / curvatures)
     # At a kink or in noise the parabola is an artefact, with its bottom a good part of a width away.
     at_bottom = (curvatures > 0) & (shifts * np.abs(slopes) <= negligible) & (shifts <= 0.1 * stencil.widths[free])
-    return bool((at_bottom | ((slopes == 0) & (curvatures == 0))).all()) and not stencil.blocked
+    settled = (at_bottom | ((slopes == 0) & (curvatures == 0))).all()
+    return bool(settled) and not stencil.blocked and not stencil.centre.noise
 
 
-@dataclass(frozen=True)
-class Verdict:
-    status: Status
-    noise: float = 0.0
-
-
-def judge(stencils: list[Stencil]) -> Verdict:
-    """Why stencils of many widths, around much the same point, all led to no decrease."""
+def judge(stencils: list[Stencil]) -> tuple[Status, float]:
+    """Why stencils of many widths around much the same point all led to no decrease, and the roughness they show."""
     if 2 * sum(stencil.blocked for stencil in stencils) > len(stencils):
-        return Verdict(Status.SLOW_PROGRESS)
+        return (Status.SLOW_PROGRESS, 0.0)
     if stencils[-1].centre.noise:
-        return Verdict(Status.NOISE_LEVEL)
+        return (Status.NOISE_LEVEL, 0.0)
     widths, curvatures = np.array([(stencil.widths, stencil.curvatures) for stencil in stencils]).transpose(1, 2, 0)
     roughness = []
     for own_widths, own_curvatures in zip(widths, curvatures, strict=True):
         distinct, where = np.unique(own_widths, return_index=True)
         if _has_kink(distinct, own_curvatures[where]):
-            return Verdict(Status.SLOW_PROGRESS)
+            return (Status.SLOW_PROGRESS, 0.0)
         if len(distinct) > 1:  # what the narrowest second difference has beyond the next one's curvature
             roughness.append(abs(np.diff(own_curvatures[where[:2]])[0]) * distinct[0] ** 2 / np.sqrt(6))
     noise = float(np.median(roughness)) if roughness else 0.0
     rough = noise > ABOVE_ROUNDING * EPSILON * max(abs(stencils[-1].centre.value), EPSILON)
-    return Verdict(Status.NOISE_LEVEL, noise) if rough else Verdict(Status.SMALL_RADIUS)
+    return (Status.NOISE_LEVEL, noise) if rough else (Status.SMALL_RADIUS, 0.0)
 
 
 def _has_kink(widths: Array, curvatures: Array) -> bool:

@@ -1,12 +1,12 @@
 """Finite differences whose widths follow the objective's resolution, and which go around failed points."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.finite_difference.script import Request, Script, finished
+from dfo_dist.methods.finite_difference.script import Request, Requester, Script, finished
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.surrogates import Array
 
@@ -40,6 +40,8 @@ class Stencil:
     """What the perturbations around a centre have shown. Forward differences leave `curvatures` at zero."""
 
     centre: Centre
+    level: float  # the relative width that was asked for
+    repeats: int
     size: Array
     jacobian: Array
     gradient: Array
@@ -57,7 +59,7 @@ class Stencil:
 class Differences:
     """Measures stencils, and remembers for each variable its size and the least width that the objective resolves."""
 
-    def __init__(self, task: Task, request: Callable[[Array, Purpose, int], Request]) -> None:
+    def __init__(self, task: Task, request: Requester) -> None:
         self._space, self._least_squares, self._request = task.space, task.least_squares, request
         self._scale, self._floors = task.space.scale.copy(), np.zeros(task.space.n)
         with np.errstate(over="ignore"):
@@ -104,7 +106,7 @@ class Differences:
             again = {}
             for i, pair in batch.items():
                 probes += pair
-                if failed := [probe for probe in pair if not _usable(probe, centre)]:
+                if failed := [probe for probe in pair if not is_usable(probe.value, centre)]:
                     failures[i] += 1
                     if len(failed) == 1 and not walls[i] and self._has_room(x, i, failed[0]):
                         walls[i] = np.sign(failed[0].x[i] - x[i])
@@ -129,15 +131,16 @@ class Differences:
         self._scale = np.maximum(self._scale, np.minimum(10 * self._floors, widest / WIDEST))
         gradient = 2 * centre.outputs @ jacobian if self._least_squares else jacobian[0]
         walls = np.where(measured, walls * (level != FORWARD), np.nan)
-        return Stencil(centre, self.size(x), jacobian, gradient, curvatures, widths, walls, probes)
+        return Stencil(centre, level, repeats, self.size(x), jacobian, gradient, curvatures, widths, walls, probes)
 
     def _has_room(self, x: Array, i: int, failed: Request) -> bool:
         """Whether the bounds allow the side opposite to a failed point."""
         return bool(x[i] > self._space.lower[i] if failed.x[i] > x[i] else x[i] < self._space.upper[i])
 
 
-def _usable(probe: Request, centre: Centre) -> bool:
-    return abs(probe.value - centre.value) / CLIFF < max(abs(centre.value), 1)
+def is_usable(values: Any, centre: Centre) -> Any:
+    """Which of the values are neither failures nor stand-ins for one."""
+    return (values - centre.value) / CLIFF < max(abs(centre.value), 1)
 
 
 def _derivatives(centre: Centre, i: int, pair: list[Request]) -> tuple[Array, float]:

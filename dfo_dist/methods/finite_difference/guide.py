@@ -23,10 +23,11 @@ REACH = 4.0  # the kernel's width, in recent steps
 FARTHEST = 2.0  # in kernel widths: points beyond say nothing of the next step
 WILDEST = 1e3  # times the decrease at stake: a value this far off the quadratic would swamp the others
 SLACK = 1e-8  # the variance allowed at the centre, relative to the kernel's
-FAR_SLACK = 1e-3  # and one kernel width away
+FAR_SLACK = 0.03  # and one kernel width away; it grows as the fourth power of the distance
+RIDGE = 1e-5  # in the correction, whose points may lie on one line
 PENALTY = 1e-7  # on the network's weights
+ITERATIONS = 200  # of L-BFGS in one fit of the network
 PATH_STEPS = 10
-LEARN = 1.0
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,14 @@ class Guide:
 
     def __init__(self, task: Task, kind: str, settings: FiniteDifferenceSettings) -> None:
         self._task, self._kind, self._settings = task, kind, settings
-        self._stencils: deque[Stencil] = deque(maxlen=int(np.clip(MOST_GRADIENT_ROWS // task.space.n, 2, GRADIENTS)))
+        self._stencils: deque[Stencil] = deque(
+            maxlen=int(np.clip(MOST_GRADIENT_ROWS // max(task.space.n, 1), 2, GRADIENTS))
+        )
         self._frame: Frame | None = None
         self._model: Model | None = None
         self._training: tuple[Frame, float] | None = None
         self._modelled: Frame | None = None
-        self.due = False  # whether there is something new to train on
+        self._due = False  # whether there is something new to train on
 
     @property
     def current(self) -> bool:
@@ -72,8 +75,15 @@ class Guide:
         return self._frame is not None and self._modelled is self._frame
 
     @property
-    def busy(self) -> bool:
-        return self.due or self._training is not None
+    def active(self) -> bool:
+        return self._frame is not None
+
+    def ready(self) -> bool:
+        """Whether the method may go on: always, unless it is set to wait for each fit."""
+        return self._settings.overlap or not (self._due or self._training)
+
+    def forget(self) -> None:
+        self._stencils.clear()
 
     def observe(self, stencil: Stencil, quadratic: Quadratic, radius: float) -> None:
         """Take a new gradient. `radius` limits the base step that follows."""
@@ -89,20 +99,20 @@ class Guide:
         width = REACH * np.linalg.norm(steps / size @ axes * roots, axis=1).max()
         vector = self._task.least_squares and stencil.centre.outputs.size <= MOST_RESIDUALS
         whiten, unwhiten = (axes * roots).T / size / width, size[:, None] * axes / roots * width
-        self.due = bool(np.isfinite([whiten, unwhiten]).all())
-        self._frame = Frame(stencil, quadratic, vector, whiten, unwhiten, width**2 / 2) if self.due else None
+        self._due = bool(np.isfinite([whiten, unwhiten]).all())
+        self._frame = Frame(stencil, quadratic, vector, whiten, unwhiten, width**2 / 2) if self._due else None
 
     def job(self) -> TrainingJob | None:
-        if not self.due or self._frame is None:
+        if not self._due or self._frame is None:
             return None
-        self.due, frame, settings = False, self._frame, self._settings
+        self._due, frame, settings = False, self._frame, self._settings
         data = self._remainders(frame)
         unit = max(np.abs(data.values).max(), np.abs(data.gradients).max(initial=0), np.finfo(float).tiny)
         data = Observations(data.points, data.values / unit, data.gradient_points, data.gradients / unit)
         self._training = frame, unit
         if self._kind == "nn":
             seed = int(self._task.rng.integers(2**32))
-            return NetworkJob(data, settings.activation, PENALTY, settings.training_iterations, seed)
+            return NetworkJob(data, settings.activation, PENALTY, settings.training_iterations or ITERATIONS, seed)
         distances = np.linalg.norm(np.vstack([data.points, data.gradient_points]), axis=1)
         noise = (frame.stencil.centre.noise / frame.stake) ** 2
         return RadialJob(data, settings.kernel, SLACK + noise + FAR_SLACK * distances**4)
@@ -115,7 +125,7 @@ class Guide:
 
         def model(x: Array) -> tuple[Array, Array]:
             (outputs, jacobian), (remainder, slopes) = frame.trend(x), trained(frame.inputs(x))
-            return outputs + LEARN * unit * remainder, jacobian + LEARN * unit * slopes @ frame.whiten
+            return outputs + unit * remainder, jacobian + unit * slopes @ frame.whiten
 
         self._model, self._modelled = model, frame
 
@@ -134,7 +144,7 @@ class Guide:
             y = quadratic.step(x, factor * gradient, room)
             lower, slope = objective(model, y, frame.vector)
             promised, bend = gradient @ (x - y), (slope - gradient) @ (y - x)
-            if not promised > 1e-3 * (first - value):
+            if not promised > 1e-2 * (first - value):
                 break
             factor *= np.clip(promised / bend, 0.1, 4) if bend > 0 else 4
             if value - lower >= promised / 8:
@@ -169,7 +179,7 @@ class Guide:
         )
 
     def _corrected(self, frame: Frame, model: Model, news: list[Request]) -> Model:
-        """`model`, plus a linear term to match the newest gradient and powers of inner products to match `news`."""
+        """`model`, plus a linear term to match the newest gradient and the least quadratic term to match `news`."""
         centre = frame.quadratic.x
         shift, tilt = (
             exact - fitted for exact, fitted in zip(frame.outputs(frame.stencil), model(centre), strict=True)
@@ -180,14 +190,15 @@ class Guide:
             (new.outputs if frame.vector else new.value) - model(new.x)[0] - shift - tilt @ (new.x - centre)
             for new in news
         ]
-        products = directions @ directions.T
-        gram = products**2 * (1 + products)
-        gram += np.diag(1e-6 * gram.diagonal() + (frame.stencil.centre.noise / frame.stake) ** 2 + np.finfo(float).tiny)
+        gram = (directions @ directions.T) ** 2
+        gram += np.diag(
+            RIDGE * gram.diagonal() + (frame.stencil.centre.noise / frame.stake) ** 2 + np.finfo(float).tiny
+        )
         weights = np.linalg.solve(gram, np.reshape(misfits, (-1, shift.size)))
 
         def corrected(x: Array) -> tuple[Array, Array]:
             (outputs, jacobian), along = model(x), directions @ frame.inputs(x)
-            outputs = outputs + shift + tilt @ (x - centre) + (along**2 * (1 + along)) @ weights
-            return outputs, jacobian + tilt + (weights.T * along * (2 + 3 * along)) @ directions @ frame.whiten
+            outputs = outputs + shift + tilt @ (x - centre) + along**2 @ weights
+            return outputs, jacobian + tilt + (2 * weights.T * along) @ directions @ frame.whiten
 
         return corrected

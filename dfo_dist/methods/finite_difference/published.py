@@ -19,6 +19,7 @@ RHO = 1e-4  # Armijo's constant, on the surrogate
 GAMMA = 12.5  # a surrogate step must lower f by more than ε² / (γσ)
 MEMORY = 10  # the surrogate is trained on this many gradients, and on n + 1 times as many values
 PENALTY = 1e-4  # λ, on the network's weights
+ITERATIONS = 1000  # of L-BFGS in one fit of the network
 
 
 class Published(Scripted):
@@ -30,6 +31,7 @@ class Published(Scripted):
         super().__init__(task)
         self._surrogate, self._settings = surrogate, settings
         self._gradients: deque[tuple[Array, Array]] = deque(maxlen=MEMORY if settings.sobolev else 0)
+        self._accepted = 0  # surrogate steps
         self._jacobian: Array | None = None
         self._job: TrainingJob | None = None
         self._trained: list[Model | None] = []
@@ -43,7 +45,7 @@ class Published(Scripted):
 
     def answer(self) -> Answer:
         best = self._best()
-        return Answer(best.x, best.outputs, best.value, jacobian=self._jacobian, extras=self._gain())
+        return Answer(best.x, best.outputs, best.value, jacobian=self._jacobian, extras=self._gain(self._accepted))
 
     def _use_spare_workers(self, count: int) -> None:
         """Only the perturbations run in parallel."""
@@ -100,7 +102,7 @@ class Published(Scripted):
             if not point.value - trial.value > self._settings.tolerance**2 / (GAMMA * sigma):
                 break
             point, lipschitz = trial, step[1] / 2
-            self.surrogate_steps += 1
+            self._accepted += 1
         return point
 
     def _fit(self) -> TrainingJob:
@@ -111,7 +113,7 @@ class Published(Scripted):
         if self._surrogate == "rbf":
             return RadialJob(data, settings.kernel)
         seed = int(self.task.rng.integers(2**32))
-        return NetworkJob(data, settings.activation, PENALTY, settings.training_iterations, seed)
+        return NetworkJob(data, settings.activation, PENALTY, settings.training_iterations or ITERATIONS, seed)
 
 
 def armijo_step(model: Model, x: Array, lipschitz: float) -> tuple[Array, float] | None:

@@ -63,7 +63,7 @@ class Quadratic:
 
 
 def bfgs(hessian: Array, step: Array, change: Array, size: Array) -> Array:
-    """The damped, self-scaling BFGS update for a `change` of the gradient over `step`. Zero stands for no metric yet."""
+    """The damped, self-scaling BFGS update for a `change` of the gradient over `step`. Zero means no metric yet."""
     curvature = step @ change
     if not hessian.any():
         if not curvature > 0:
@@ -75,8 +75,5 @@ def bfgs(hessian: Array, step: Array, change: Array, size: Array) -> Array:
         share = (1 - DAMPING) * predicted / (predicted - curvature)
         change, curvature = share * change + (1 - share) * expected, DAMPING * predicted
     kept = hessian - np.outer(expected, expected / predicted)
-    updated = min(1, curvature / predicted) ** SELF * kept + np.outer(change, change / curvature)
+    updated = np.sqrt(min(1, curvature / predicted)) * kept + np.outer(change, change / curvature)
     return updated if predicted > 0 and np.isfinite(updated).all() else hessian
-
-
-SELF = 0.5

@@ -3,6 +3,7 @@
 The algorithm is a generator. It requests evaluations, then yields the condition on which it can go on.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
@@ -39,17 +40,20 @@ class Request:
     @property
     def rows(self) -> list[int]:
         """The successful evaluations."""
-        return [row for row in self.samples.rows_at(self.x) if not np.isnan(self.samples.values[row])]
+        return [row for row in self.samples.rows_at(self.x) if not math.isnan(self.samples.values[row])]
 
     @property
     def value(self) -> float:
         """Their mean value; infinity if there is none, so that a failure compares as no decrease."""
-        rows = self.rows
-        return float((self.samples.values[rows] / len(rows)).sum()) if rows else np.inf
+        rows, values = self.rows, self.samples.values
+        return float(sum(values[row] / len(rows) for row in rows)) if rows else np.inf
 
     @property
     def outputs(self) -> Array:
         return self.samples.outputs(self.rows).mean(axis=0)
+
+
+Requester = Callable[[Array, Purpose, int], Request]
 
 
 def finished(requests: Iterable[Request]) -> Condition:
@@ -69,7 +73,7 @@ class Scripted(ABC):
     def __init__(self, task: Task) -> None:
         self.task, self.samples, self.space = task, task.samples, task.space
         self.status: Status | None = None
-        self.iterations = self.surrogate_steps = 0
+        self.iterations = 0
         self._queue: dict[bytes, Request] = {}
         self._script = self._run()
         self._ready: Condition = lambda: True
@@ -144,8 +148,8 @@ class Scripted(ABC):
         far = np.abs(x) > RUNAWAY * np.maximum(np.maximum(self.space.scale, np.abs(self.space.start)), 1)
         return bool((far & np.isinf(np.where(x > 0, self.space.upper, self.space.lower))).any())
 
-    def _gain(self) -> dict[str, Any]:
+    def _gain(self, steps: int) -> dict[str, Any]:
         """η(S) = (1 + S / (2(n + 1))) / (1 + S), for a mean of S accepted surrogate steps per iteration."""
-        mean = self.surrogate_steps / max(self.iterations, 1)
+        mean = steps / max(self.iterations, 1)
         gain = (1 + mean / (2 * (self.space.n + 1))) / (1 + mean)
-        return {"surrogate_steps": self.surrogate_steps, "surrogate_gain": gain}
+        return {"surrogate_steps": steps, "surrogate_gain": gain}

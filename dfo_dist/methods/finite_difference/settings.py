@@ -13,7 +13,7 @@ class FiniteDifferenceSettings:
     Parameters
     ----------
     published
-        Run the paper's algorithm exactly, in place of the parallel form. It takes no bounds and ignores scale and noise.
+        Run the paper's algorithm exactly, and not the parallel form. It takes no bounds and ignores scale and noise.
     sobolev
         Train the surrogate on finite-difference gradients as well as values.
     kernel, activation
@@ -21,7 +21,8 @@ class FiniteDifferenceSettings:
     overlap
         Keep evaluating while the surrogate trains. The published algorithm always waits.
     training_iterations
-        The most L-BFGS iterations in one fit of the network, rounded up to a multiple of 10.
+        The most L-BFGS iterations in one fit of the network, rounded up to a multiple of 10. By default, 1,000
+        in the published algorithm and 200 in the parallel form.
     tolerance
         The published algorithm's ε, on the norm of the gradient.
     """
@@ -31,7 +32,7 @@ class FiniteDifferenceSettings:
     kernel: str = "gaussian"
     activation: str = "softplus"
     overlap: bool = True
-    training_iterations: int = 1000
+    training_iterations: int | None = None
     tolerance: float = 1e-5
 
     def __post_init__(self) -> None:
@@ -42,7 +43,8 @@ class FiniteDifferenceSettings:
         }.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
-        if not isinstance(self.training_iterations, numbers.Integral) or self.training_iterations < 1:
-            raise ValueError(f"training_iterations must be a positive whole number, not {self.training_iterations!r}")
+        iterations = self.training_iterations
+        if iterations is not None and not (isinstance(iterations, numbers.Integral) and iterations >= 1):
+            raise ValueError(f"training_iterations must be a positive whole number, not {iterations!r}")
         if not isinstance(self.tolerance, numbers.Real) or not 0 < self.tolerance < float("inf"):
             raise ValueError(f"tolerance must be a positive number, not {self.tolerance!r}")
