@@ -94,6 +94,8 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
     if problem is None:
         raise FileNotFoundError(f"{folder.path} holds no run: there is no run.json in it")
     record = Record(problem, folder)
+    if record.unread and not alive:
+        log.warning("The last %d bytes of %s are torn or damaged, and are left out.", record.unread, folder.journal)
     if (saved := record.saved_result()) is not None:
         arrays = [name for name in ("x", "fun", "covariance", "x_errors") if isinstance(saved.get(name), list)]
         saved |= {name: np.array(saved[name]) for name in arrays}

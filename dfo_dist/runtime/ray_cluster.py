@@ -1,6 +1,8 @@
 """What the cluster can hold, now and with its autoscaler's help."""
 
+import json
 import math
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -15,6 +17,7 @@ from dfo_dist.runtime.watchdog import Will
 
 REFRESH = 1.0  # seconds between looks at the nodes
 JOINING = 20.0  # seconds in which a fitting node may yet join a cluster that no autoscaler can add one to
+_MIRRORED = re.compile("node_[0-9a-f]{56}")  # a kind of node that a mere monitor makes up for each node it sees
 _RELEASE = (
     "import ray, sys; from ray.autoscaler.sdk import request_resources; "
     "ray.init(sys.argv[1]); request_resources(bundles=[])"
@@ -81,9 +84,13 @@ class Cluster:
             self._will.dismiss()
 
     def _find_autoscaler(self) -> None:
-        config = state.state.get_cluster_config()  # from the second autoscaler; the first writes only a status
+        """Ray's second autoscaler publishes the kinds of node that it can add. The first names only those it has."""
+        config = state.state.get_cluster_config()
         if config is not None:
-            self._groups = [dict(group.resources) for group in config.node_group_configs if group.max_count]
-        self._autoscales = bool(self._groups) or internal_kv._internal_kv_exists(
-            ray_constants.DEBUG_AUTOSCALING_STATUS_LEGACY
-        )
+            groups = [group for group in config.node_group_configs if not _MIRRORED.fullmatch(group.name)]
+            self._groups = [dict(group.resources) for group in groups if group.max_count]
+            self._autoscales = bool(self._groups)
+        else:
+            status = json.loads(internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+            kinds = status.get("autoscaler_report", {}).get("active_nodes", [])
+            self._autoscales = not all(map(_MIRRORED.fullmatch, kinds))

@@ -45,7 +45,7 @@ class RayExecutor(RealExecutor):
         self._parcel.pack()
         self._need = dict(options.resources or {})
         self._tasks: dict[Evaluation, _Task] = {}
-        self._trainer_due = self._next_look = math.inf
+        self._trainer_due, self._next_look = math.inf, 0.0
 
     def launch(self) -> None:
         options, need = self._options, self._need
@@ -86,9 +86,7 @@ class RayExecutor(RealExecutor):
         stream = self._evaluate.remote(self._assignment, evaluation.x.tobytes(), best)
         self._tasks[evaluation] = _Task(stream)
         self._when_done(stream.completed().future(), lambda _: self._finished(evaluation))
-        if self._trainer_due == math.inf:
-            self._trainer_due = self.now() + TRAINER_DELAY
-            self._next_look = 0.0 if self._objective.timeout else math.inf
+        self._trainer_due = min(self._trainer_due, self.now() + TRAINER_DELAY)
 
     def train(self, job: TrainingJob) -> None:
         self._job_sent = self.now()
@@ -102,7 +100,7 @@ class RayExecutor(RealExecutor):
             yield self._fitted(self._job_sent, trained)
         if self.now() >= self._next_look:
             self._next_look = self.now() + TICK / 2
-            yield from self._end_overdue()
+            yield from self._look_at_tasks()
 
     def cancel(self) -> list[Evaluation]:
         ended = [self._end(evaluation, Report(Outcome.CANCELLED)) for evaluation in list(self._tasks)]
@@ -137,17 +135,21 @@ class RayExecutor(RealExecutor):
         report = self._read(task, block=True) or Report(Outcome.FAILED, "The worker ended without a result.")
         return self._landed(evaluation, _signed(report, task.begun))
 
-    def _end_overdue(self) -> Iterator[Evaluation]:
-        """The limit runs from when a task is seen to have begun, so no queue and no other clock counts against it."""
+    def _look_at_tasks(self) -> Iterator[Evaluation]:
+        """Note which have begun, since Ray drops what was unread when a task dies, and end those that are overdue.
+
+        The limit runs from when a task is seen to have begun, so no queue and no other clock counts against it.
+        """
         limit = self._objective.timeout or math.inf
         for evaluation, task in list(self._tasks.items()):
-            if task.begun is None and (report := self._read(task, block=False)) is not None:
+            if task.begun is not None:
+                if self.now() >= task.deadline:
+                    yield self._end(evaluation, worker.timed_out(limit))
+            elif (report := self._read(task, block=False)) is not None:
                 del self._tasks[evaluation]
                 yield self._landed(evaluation, _signed(report, task.begun))
-            elif task.begun is not None and task.deadline == math.inf:
+            else:
                 task.deadline = self.now() + limit + OVERTIME
-            elif self.now() >= task.deadline:
-                yield self._end(evaluation, worker.timed_out(limit))
 
     def _end(self, evaluation: Evaluation, otherwise: Report) -> Evaluation:
         """Kill the task's worker, whose watchdog kills the rest, unless the result has just come."""

@@ -41,7 +41,7 @@ class Record:
         self.history = History(problem.x0.size, problem.least_squares, contents.batches)
         self.accounts: Accounts = contents.accounts
         self.length: int | None = None  # of an output
-        self._unread = contents.unread
+        self.unread = contents.unread
         self._journal: Journal | None = None
         self._begun, self._startup = self.accounts.wall, self.accounts.startup
         self._first_start = math.inf  # of this driver's evaluations
@@ -62,8 +62,8 @@ class Record:
     def open(self) -> None:
         if self.folder is not None:
             with self._writing():
-                if self._unread:
-                    self.folder.set_aside(self._unread)
+                if self.unread:
+                    self.folder.set_aside(self.unread)
                 if self.earlier is not None:
                     self.folder.write_result(None)
                 self.folder.write_problem(self.problem)

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import ray
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.autoscaler.v2.sdk import get_cluster_status
@@ -18,7 +20,7 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 import dfo_dist
 from dfo_dist.runtime.ray_start import embedded
 from dfo_dist.runtime.watchdog import Watchdog, marking
-from tests.runtime.support import Counted, Job, bowl, column, sampling, script, wait_until
+from tests.runtime.support import ROOT, Counted, Job, bowl, column, sampling, script, wait_until
 
 STORE = 100 << 20
 
@@ -157,6 +159,68 @@ def autoscaling():
     with script(".", "import dfo_dist; dfo_dist.minimize(sum, [0], workers=1)"):
         wait_until(lambda: requested() == 1)
     wait_until(lambda: requested() == 0)  # although the driver was killed
+
+
+def start_slurm():
+    """One node that claims four CPUs, with every file in the current folder."""
+    here = Path.cwd()
+    socket.sethostname("localhost")
+    Path("munge.key").write_bytes(os.urandom(128))
+    Path("munge.key").chmod(0o600)
+    munge = f"--key-file={here}/munge.key --socket={here}/munge --pid-file={here}/munge.pid --seed-file={here}/seed"
+    subprocess.Popen(["munged", "--foreground", "--force", *munge.split()])
+    settings = f"""
+        ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=root AuthInfo=socket={here}/munge
+        StateSaveLocation={here} SlurmdSpoolDir={here}/spool SlurmctldPidFile={here}/ctl.pid SlurmdPidFile={here}/d.pid
+        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true
+        SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides
+    """.split()
+    settings += ["NodeName=localhost NodeAddr=127.0.0.1 CPUs=4", "PartitionName=all Nodes=ALL Default=YES"]
+    Path("slurm.conf").write_text("\n".join(settings) + "\n")
+    os.environ["SLURM_CONF"] = str(here / "slurm.conf")
+    wait_until(Path("munge").exists)
+    for daemon in "slurmctld", "slurmd":
+        subprocess.Popen([daemon, "-D"])
+    wait_until(lambda: "idle" in subprocess.getoutput("sinfo"))
+
+
+SLURM_JOB = """
+import os, time, ray, dfo_dist
+from tests.runtime.support import bowl, sampling
+def look(x):
+    assert ray.cluster_resources()["CPU"] == 2 and len(os.environ["RAY_AUTH_TOKEN"]) == 64
+again = "SLURM_RESTART_COUNT" in os.environ
+with sampling():
+    budget = dfo_dist.load("run").nfev + 9 if again else 10**6
+    print(dfo_dist.minimize(lambda x: time.sleep(0.2) or bowl(x), [0], run_dir="run", max_evals=budget, callback=look))
+"""
+
+
+def slurm():
+    start_slurm()
+    Path("job.py").write_text(SLURM_JOB)
+    submit = f"sbatch --parsable --nodes=1 --cpus-per-task=2 --output=job.log {ROOT}/cluster/slurm.sbatch python job.py"
+    job = subprocess.check_output(submit.split(), text=True).strip()
+
+    def state():
+        return subprocess.getoutput(f"squeue --states=all --noheader --format=%T --job={job}")
+
+    try:
+        wait_until(
+            lambda: state() == "FAILED" or (Path("run/history.arrow").exists() and dfo_dist.load("run").nfev > 3)
+        )
+        subprocess.run(f"scontrol update job={job} TimeLimit=2".split(), check=True)  # within the warning's 120 s
+        wait_until(lambda: state() == "PENDING")
+        first = dfo_dist.load("run")
+        subprocess.run(f"scontrol update job={job} TimeLimit=60 StartTime=now".split(), check=True)
+        wait_until(lambda: state() in ("COMPLETED", "FAILED"), 300)
+    finally:
+        print(Path("job.log").read_text())
+    second = dfo_dist.load("run")
+    assert state() == "COMPLETED" and first.status is dfo_dist.Status.INTERRUPTED
+    assert column(second, "x")[: first.nfev] == column(first, "x") and column(second, "purpose")[first.nfev] == "check"
+    assert (second.nfev, second.nfail) == (first.nfev + 9, 0)
+    wait_until(lambda: not any("ray" in process.name() for process in psutil.process_iter()))
 
 
 if __name__ == "__main__":

@@ -106,10 +106,13 @@ def test_the_accounts_match_known_durations(executor, sampler):
     assert history.started.min() <= timing.startup + 1e-9 and 0 < timing.solver < timing.wall
     slots = 1 if executor == "inline" else 2
     assert timing.utilization == pytest.approx(timing.evaluation / slots / (timing.wall - timing.startup), abs=0.02)
-    if executor == "inline":
-        assert timing.training_hidden == 0
-    else:
-        assert timing.training_hidden >= 0.2  # the first job may have waited for its actor
+    instants = np.arange(0, timing.wall, 0.001)[:, None]
+    evaluating, training = (
+        ((instants >= spans.started.values) & (instants < spans.finished.values)).any(axis=1)
+        for spans in (history, result.training.to_pandas())
+    )
+    assert timing.training_hidden == pytest.approx(0.001 * (evaluating & training).sum(), abs=0.01)
+    assert (timing.training_hidden > 0) == (executor != "inline")
     assert [jobs for _, jobs in sampler.received] == [1, 2, 3, 4]
     assert (sampler.received[0][0] != os.getpid()) == (executor == "ray")
 

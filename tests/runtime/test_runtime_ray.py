@@ -116,8 +116,8 @@ def test_a_dying_worker_is_one_failed_evaluation_and_its_processes_end(die, samp
     def fragile(x):
         if not (tmp_path / "pids").exists():
             subprocess.Popen(tree_command(tmp_path / "pids"))
-            while len(pids_in(tmp_path / "pids")) < 2:
-                time.sleep(0.01)
+            wait_until(lambda: len(pids_in(tmp_path / "pids")) == 2)
+            time.sleep(1)
             die()
         return bowl(x)
 
