@@ -82,12 +82,13 @@ def run(path: Path, overrides: Mapping[str, Any], as_json: bool) -> Exit:
             if str(run_dir := problem.options["run_dir"]) not in str(error):
                 raise
             raise ValueError(f"{error}\nTo start afresh, add --run-dir FOLDER, or move {run_dir} away.") from None
-    _show(result, as_json)
+    _show(result, result.status.message, as_json)  # the driver has already shown a failed start's stderr
     return Exit.SUCCESS if result.success else _EXITS.get(result.status, Exit.STOPPED)
 
 
 def status(path: Path, as_json: bool) -> None:
-    _show(load(_run_dir(path)), as_json)
+    result = load(_run_dir(path))
+    _show(result, "Running." if result.status == Status.RUNNING else result.message, as_json)
 
 
 def report(path: Path, output: Path | None) -> None:
@@ -151,14 +152,11 @@ def _brief(values: Array) -> str:
     return ", ".join(f"{value:.6g}" for value in values[:2]) + (", ..." if values.size > 2 else "")
 
 
-def _show(result: Result, as_json: bool) -> None:
+def _show(result: Result, message: str, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(summary.as_json(result), indent=2, allow_nan=False))
-        if result.status == Status.OBJECTIVE_FAILED:
-            _say(result.message, err=True)
         return
-    running = result.status == Status.RUNNING
-    _say("Running." if running else result.message, err=result.status == Status.OBJECTIVE_FAILED)
+    _say(message)
     _table(summary.VARIABLE_HEADER, [variable.cells() for variable in summary.variables(result)])
     if fits := summary.fits(result):
         _table(summary.FIT_HEADER, [fit.cells() for fit in fits])

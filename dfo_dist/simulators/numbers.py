@@ -6,10 +6,7 @@ import re
 from dfo_dist.simulators.errors import ReadError, shorten
 
 # Fortran writes D or Q for E, and drops the letter to make room for a third digit: 0.25-104.
-_NUMBER = re.compile(
-    r"([-+]?(?:\d+\.?\d*|\.\d+))(?:[eEdDqQ]([-+]?\d+))?|([-+]?\d*\.\d+)([-+]\d{3})",
-    re.ASCII,
-)
+_FORTRAN = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+))[dDqQ]([-+]?\d+)|([-+]?\d*\.\d+)([-+]\d{3})")
 _GROUPED = {  # by decimal mark
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([,' \u00a0\u202f’])\d{3}(?:\1\d{3})*(?:\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([.' \u00a0\u202f’])\d{3}(?:\1\d{3})*(?:,\d*)?"),
@@ -18,10 +15,14 @@ _GROUPED = {  # by decimal mark
 
 def number_or_none(text: str) -> float | None:
     """The finite number that the whole of `text` spells."""
-    match = _NUMBER.fullmatch(text.strip())
-    if match is None:
+    text = text.strip()
+    if not text.isascii() or "_" in text:  # Python's own forms
         return None
-    value = float(f"{match[1] or match[3]}e{match[2] or match[4] or 0}")
+    try:
+        value = float(text)
+    except ValueError:
+        match = _FORTRAN.fullmatch(text)
+        value = float(f"{match[1] or match[3]}e{match[2] or match[4]}") if match else math.nan
     return value if math.isfinite(value) else None
 
 

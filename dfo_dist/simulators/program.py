@@ -27,7 +27,6 @@ STDOUT_FILE, STDERR_FILE = "dfo-stdout.txt", "dfo-stderr.txt"
 MAX_OUTPUT_BYTES = 256 << 20
 TAIL_BYTES = 1500  # of each stream, so that both and the reason fit in the history
 BUSY_RETRIES = 20
-# In batch mode, ngspice ends every deck whose control block lacks `quit` with this note and exit status 1.
 NGSPICE_NOTE = 'Note: No ".plot", ".print", or ".fourier" lines; no simulations run'
 
 
@@ -135,7 +134,7 @@ class Simulator(Simulation):
             open(directory / STDERR_FILE, "wb") as stderr,
         ):
             code = _start(command, cwd=directory, env=env, stdin=stdin, stdout=stdout, stderr=stderr, timeout=timeout)
-        if code in self._exit_codes or (code == 1 and _tail(directory / STDERR_FILE, "").endswith(NGSPICE_NOTE)):
+        if code in self._exit_codes or (code == 1 and _only_lacks_quit(_tail(directory / STDERR_FILE, ""))):
             return
         ending = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
         raise ReadError(f"{shlex.join(command)} {ending}")
@@ -184,6 +183,11 @@ class _Texts(dict[str, str]):
 
 def _is_response(reader: Reader, dakota: bool) -> bool:
     return dakota and not reader.reads_text and reader.output.file in (None, dakota_files.RESULTS)
+
+
+def _only_lacks_quit(stderr: str) -> bool:
+    """In batch mode, ngspice ends every deck whose control block has no `quit` with this note and exit status 1."""
+    return stderr.endswith(NGSPICE_NOTE) and not re.search("(?i)error|abort", stderr)
 
 
 def _start(command: list[str], **how: Any) -> int:

@@ -1,20 +1,30 @@
 """Tables of text, from a simulator or a spreadsheet: any title, then a header, then rows."""
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from dfo_dist.simulators.errors import ReadError, shorten, suggestion
 from dfo_dist.simulators.numbers import number_or_none
 
 DELIMITERS = ("\t", ";", ",", "|", " ")  # a space stands for any run of blanks
-HEADER_SEARCH = 1000  # rows
-_RULE = re.compile(r"[-=_+| ]*")
+HEADER_SEARCH = 1000  # lines
+MOST_CANDIDATES = 30  # lines that mention a wanted name
+_RULE = "-=_+| "
+_COMMENT = re.compile(r"#(?!\d|[A-Z/0]+[!?]?$)")  # a label such as #3 and a spreadsheet's #N/A are cells
 
 Row = tuple[int, list[str]]  # a line number and its cells
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    line: int
+    names: list[str]
+    below: list[str]
 
 
 @dataclass(frozen=True)
@@ -27,13 +37,16 @@ class Table:
     @classmethod
     def parse(cls, text: str, source: str, wanted: Sequence[str], header: Sequence[str] = ()) -> "Table":
         """Find the header by the `wanted` names, whatever their case. `header` serves a file that has none."""
-        delimiter, line, names = _bare(text, source, header) if header else _find_header(text, source, wanted)
+        if not text.strip() or "\0" in text[:4]:
+            raise ReadError(f"{source} is " + ("not UTF-8 text. Save it as CSV in UTF-8." if text.strip() else "empty"))
+        lines = text.split("\n")
+        delimiter, line, names, _ = _bare(lines, source, header) if header else _find_header(lines, source, wanted)
         while names and not names[-1]:
             names.pop()
         rows = [
             (number, cells)
-            for number, cells in _rows(text, source, delimiter)
-            if number > line and cells[: len(names)] != names and not cells[0].startswith("# ")
+            for number, cells in _rows(lines, line, delimiter, source)
+            if cells[: len(names)] != names and not _COMMENT.match(cells[0])
         ]
         if not rows:
             raise ReadError(f"{source} has no rows under its header")
@@ -44,9 +57,6 @@ class Table:
                 hint = ". Decimal commas need quotes, or semicolons between cells." if delimiter == "," else ""
                 raise ReadError(f"{source}, line {number}: {len(cells)} cells under a header of {len(names)}{hint}")
         return cls(source, delimiter, names, rows)
-
-    def has(self, name: str) -> bool:
-        return folded(name) in map(folded, self.header)
 
     def column(self, name: str) -> list[str]:
         places = [i for i, title in enumerate(self.header) if folded(title) == folded(name)]
@@ -71,59 +81,62 @@ def folded(text: str) -> str:
     return " ".join(text.lstrip("#").split()).casefold()
 
 
-def _rows(text: str, source: str, delimiter: str) -> Iterator[Row]:
-    """The rows that hold anything but blanks or a rule."""
-    if delimiter == " ":
-        text = text.replace("\t", " ")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+def _rows(lines: Sequence[str], skip: int, delimiter: str, source: str) -> Iterator[Row]:
+    """The rows after the first `skip` lines that hold anything but blanks or a rule."""
+    blanks = delimiter == " "
+    rest = (line.replace("\t", " ").strip() if blanks else line for line in islice(lines, skip, None))
+    reader = csv.reader((line + "\n" for line in rest), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells if cell or delimiter != " "]
-            if not _RULE.fullmatch("".join(cells)):
-                yield reader.line_num, ["# " + cells[0][1:], *cells[1:]] if _is_comment(cells[0]) else cells
+            cells = list(map(str.strip, cells))
+            if "".join(cells).strip(_RULE):
+                yield skip + reader.line_num, cells
     except csv.Error as error:
-        raise ReadError(f"{source}, line {reader.line_num}: {error}. Is a quote left open?") from None
+        raise ReadError(f"{source}, line {skip + reader.line_num}: {error}. Is a quote left open?") from None
 
 
 def _is_word(cell: str) -> bool:
     return re.search(r"[^\W\d_]{2}", re.sub("(?i)nan|inf(inity)?", "", cell)) is not None
 
 
-def _is_comment(cell: str) -> bool:
-    """A label such as #3 and a spreadsheet's #N/A are cells."""
-    return cell.startswith("#") and not re.match(r"#(\d|[A-Z/0]+[!?]?$)", cell)
+def _readings(lines: Sequence[str], starts: Sequence[int], source: str) -> Iterator[_Header]:
+    """Each of these lines as a header, under each delimiter."""
+    for start in starts:
+        for delimiter in DELIMITERS:
+            with suppress(ReadError):  # a title's stray quote
+                rows = _rows(lines, start, delimiter, source)
+                (line, cells), (_, below) = next(rows, (start, [""])), next(rows, (0, []))
+                names = cells[1:] if delimiter == " " and cells[0] == "#" else cells
+                yield _Header(delimiter, line, [name.lstrip("# ") for name in names], below)
 
 
-def _find_header(text: str, source: str, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(lines: Sequence[str], source: str, wanted: Sequence[str]) -> _Header:
     """A title can hold the wanted words too, so prefer a row with numbers under it, and then the earliest."""
-    needed, closest = set(map(folded, wanted)), (0.0, [""])
-    found: list[tuple[int, bool, int, int, str, list[str]]] = []
-    for delimiter in DELIMITERS:
-        rows = list(islice(_rows(text, source, delimiter), HEADER_SEARCH))
-        for (line, cells), (_, below) in zip(rows, [*rows[1:], (0, [])], strict=False):
-            names = [cell.lstrip("# ") for cell in cells[delimiter == " " and cells[0] == "# " :]]
-            present = needed.intersection(map(folded, names))
-            if present == needed:
-                under = [cell for name, cell in zip(names, below, strict=False) if folded(name) in needed]
-                numeric = sum(not _is_word(cell) for cell in under)
-                found.append((-numeric, len(names) != len(below), line, len(found), delimiter, names))
-            elif len(names) == len(below) and not any(number_or_none(name) is not None for name in names):
-                closest = max(closest, (len(present) + 1 - 1 / (len(names) + 1), names), key=lambda pair: pair[0])
+    needed = set(map(folded, wanted))
+    mention = re.compile("|".join(re.escape(word) for name in wanted for word in name.split()[:1]), re.IGNORECASE)
+    starts = list(islice((i for i, line in enumerate(lines[:HEADER_SEARCH]) if mention.search(line)), MOST_CANDIDATES))
+
+    def merit(header: _Header) -> tuple[int, bool]:
+        under = [cell for name, cell in zip(header.names, header.below, strict=False) if folded(name) in needed]
+        return sum(not _is_word(cell) for cell in under), len(header.names) == len(header.below)
+
+    found = [header for header in _readings(lines, starts, source) if needed.issubset(map(folded, header.names))]
     if found:
-        _, _, line, _, delimiter, names = min(found)
-        return delimiter, line, names
-    if not text.strip():
-        raise ReadError(f"{source} is empty")
-    if "\0" in text:
-        raise ReadError(f"{source} is not UTF-8 text. Save it as CSV in UTF-8.")
-    missing = next((name for name in wanted if folded(name) not in map(folded, closest[1])), wanted[0])
-    hint = suggestion(missing, closest[1], "columns") if closest[0] else "No row looks like a header."
+        return max(found, key=merit)
+    others = [
+        header.names
+        for header in _readings(lines, range(min(len(lines), MOST_CANDIDATES)), source)
+        if len(header.names) == len(header.below) and all(number_or_none(name) is None for name in header.names)
+    ]
+    closest = max(others, key=lambda names: (len(needed.intersection(map(folded, names))), len(names)), default=[])
+    missing = next((name for name in wanted if folded(name) not in map(folded, closest)), wanted[0])
+    hint = suggestion(missing, closest, "columns") if closest else "No row looks like a header."
     raise ReadError(f"{source} has no column {missing!r}. {hint}")
 
 
-def _bare(text: str, source: str, header: Sequence[str]) -> tuple[str, int, list[str]]:
-    for delimiter in DELIMITERS:
-        for line, cells in islice(_rows(text, source, delimiter), HEADER_SEARCH):
-            if len(cells) == len(header) and any(number_or_none(cell) is not None for cell in cells):
-                return delimiter, line - 1, list(header)
+def _bare(lines: Sequence[str], source: str, header: Sequence[str]) -> _Header:
+    for first in _readings(lines, range(min(len(lines), HEADER_SEARCH)), source):
+        numbers = sum(number_or_none(cell) is not None for cell in first.names)
+        if len(first.names) == len(header) and 2 * numbers >= len(header):
+            return _Header(first.delimiter, first.line - 1, list(header), first.names)
     raise ReadError(f"{source} has no row of {len(header)} cells for the header {shorten(', '.join(header))}")

@@ -18,21 +18,7 @@ from dfo_dist.simulators import Function, Simulator
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMAND = [sys.executable, "-m", "dfo_dist.cli"]
-# The problem file of `dfo-dist --help` and the docs.
-DOCUMENTED = r"""
-[simulation]
-command = ["ngspice", "-b", "filter.cir"]
-templates = { "filter.cir.in" = "filter.cir" }   # {{r1}} is replaced; {{r1:12.5e}} for fixed columns
-
-[parameters]
-r1 = { start = 1e3, lower = 100, upper = 1e5, log = true }
-
-[outputs]
-gain = { pattern = 'gain\s*=\s*(\S+)', target = 2.0 }   # from stdout, or file = "..."; optional weight
-
-[run]
-workers = 8   # and the other options of minimize
-"""
+DOCUMENTED = (EXAMPLES.parent / "docs/cli.md").read_text().split("```toml")[1].split("```")[0]
 AMPLIFIER = """Non-inverting amplifier, whose control block has no quit
 V1 in 0 DC 1
 E1 out 0 in minus 1e9
@@ -194,6 +180,13 @@ def test_a_live_run_is_read_and_interrupted(problem, dfo, tmp_path):
             running.send_signal(signal.SIGINT)
         assert json.loads(running.communicate(timeout=60)[0])["reason"] == "interrupted"
     assert running.returncode == 130
+
+
+def test_an_ngspice_error_is_not_taken_for_a_missing_quit(write, dfo, ngspice):
+    write("filter.cir.in", AMPLIFIER.replace("print gain", "print gain\nlet broken = v(nowhere)"))
+    checked = dfo("check", write("filter.toml", DOCUMENTED))
+    assert checked.exit_code == 1
+    assert "exited with 1" in checked.stderr
 
 
 def test_the_documented_file_on_ray(write, ngspice):

@@ -43,6 +43,7 @@ def residuals(write, tmp_path):
         "sep=;\n" + SEMICOLONS,
         "Measured head over time;;\nWell 7, spring;;\n;;\n" + SEMICOLONS,
         "head\n" + CLEAN,
+        '"Head of the 5 inch well\n' + CLEAN,
         "Pegelstände in m³\n".encode("cp1252") + SEMICOLONS.encode(),
         SEMICOLONS.replace("1250", "1.250"),
         SEMICOLONS.replace("1250", "1\u00a0250").replace("-", "−"),

@@ -1,12 +1,12 @@
 """The plots' common look, and their way into a page or a notebook."""
 
 import io
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -73,7 +73,7 @@ def literal(text: object) -> str:
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
     """Rows run from the top down. When there are many, only some are labelled."""
-    rows = np.unique(np.linspace(0, len(labels) - 1, min(len(labels), MOST_LABELS)).round().astype(int))
+    rows = range(0, len(labels), math.ceil(len(labels) / MOST_LABELS))
     axes.set_yticks(rows, [literal(labels[row]) for row in rows])
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
