@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import shlex
 import signal
 import subprocess

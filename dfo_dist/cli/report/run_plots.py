@@ -62,7 +62,7 @@ def convergence(result: Result, history: History) -> Plot | None:
             axes.plot(moments, np.full(moments.size, 0.98), "v", color=canvas.RED, transform=edge, **marks)
             axes.lines[-1].set_label("failed")
         if restarts:
-            axes.vlines(clock[restarts], 0, 1, canvas.ORANGE, "dashed", "restart", transform=edge, linewidth=1)
+            axes.vlines(clock[restarts], 0, 1, canvas.ORANGE, "dashed", label="restart", transform=edge, linewidth=1)
         axes.set_xlabel(label)
         axes.set_xlim(left=0)
     panels[-1].xaxis.set_major_locator(MaxNLocator(6, integer=True))
