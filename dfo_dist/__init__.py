@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dfo_dist.methods.optimizer import Optimizer
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
+    from dfo_dist.methods.trust_region import TrustRegionSettings
     from dfo_dist.runtime.api import least_squares, minimize
     from dfo_dist.simulators.units import load
 
@@ -18,13 +19,24 @@ _HOMES = {
     "Optimizer": "methods.optimizer",
     "Result": "methods.result",
     "Status": "methods.status",
+    "TrustRegionSettings": "methods.trust_region",
     "least_squares": "runtime.api",
     "load": "simulators.units",
     "minimize": "runtime.api",
     "report": "cli.report",
 }
 
-__all__ = ["FiniteDifferenceSettings", "Optimizer", "Result", "Status", "least_squares", "load", "minimize", "report"]
+__all__ = [
+    "FiniteDifferenceSettings",
+    "Optimizer",
+    "Result",
+    "Status",
+    "TrustRegionSettings",
+    "least_squares",
+    "load",
+    "minimize",
+    "report",
+]
 
 
 def __getattr__(name: str) -> Any:
