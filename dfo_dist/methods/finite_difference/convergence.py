@@ -1,13 +1,15 @@
 """Whether a point from which no step is found has converged, judged by central differences of several widths."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dfo_dist.methods.finite_difference.differences import ABOVE_ROUNDING, EPSILON, Stencil
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.surrogates import Array
 
 RELATIVE_DECREASE = 1e-10  # of the value, or of the decrease so far if that is less
 FINAL_DECREASE = 1e-20  # of the decrease so far, or of 1 if that is less; this ends a descent toward zero
+TRUSTED_LEVEL = 1e-5
 KINK_ORDERS = 0.6, 1.4  # a second difference grows as width² if smooth, as width at a kink, and not at all in noise
 
 
@@ -17,11 +19,13 @@ def negligible_decrease(first: float, value: float) -> float:
     return max(16 * EPSILON * abs(value), RELATIVE_DECREASE * min(abs(value), so_far), FINAL_DECREASE * min(so_far, 1))
 
 
-def is_stationary(stencil: Stencil, free: Indices, negligible: float) -> bool:
+def is_stationary(stencil: Stencil, free: NDArray[np.bool_], negligible: float) -> bool:
     """Whether each free variable is at the bottom of a parabola that its own differences resolve, or has no effect."""
     slopes, curvatures = stencil.gradient[free], stencil.curvatures[free]
     shifts = np.abs(slopes / curvatures)
-    # At a kink or in noise the parabola is an artefact, with its bottom a good part of a width away.
+    # At a kink or in noise the parabola is an artefact: its bottom is a good part of a width away, and the narrower
+    # the width, the shallower it seems.
+    negligible *= min(1, stencil.level / TRUSTED_LEVEL)
     at_bottom = (curvatures > 0) & (shifts * np.abs(slopes) <= negligible) & (shifts <= 0.1 * stencil.widths[free])
     settled = (at_bottom | ((slopes == 0) & (curvatures == 0))).all()
     return bool(settled) and not stencil.blocked and not stencil.centre.noise

@@ -14,7 +14,8 @@ from dfo_dist.methods.trust_region.failures import find_wall
 from dfo_dist.surrogates import Array
 
 FIRST_RADIUS = 0.5  # in units of the variables' sizes
-GROWTH = 4.0  # the next radius, over the length of the last step
+GROWTH, SLOW_GROWTH = 4.0, 1.5  # the next radius over the last step, if the model was faithful and if not
+FAITHFUL = 0.5  # the share of its predicted decrease that a step of the first batch must then give
 MULTIPLES = (1, 0.3, 2, 0.6, 0.1, 4)  # of the main step's length, as many as there are workers for
 SURROGATE_SLOTS = 3  # steps along the surrogate's path, at once
 WORTHWHILE = 0.7  # a round of surrogate steps must promise this share of what the iteration's rounds gave on average
@@ -73,8 +74,12 @@ class Descent:
                 if not is_usable(shortest.value, stencil.centre):
                     search.quadratic = self._model(stencil, hessian, radius)
         if search.succeeded:
-            self.radius = max(GROWTH * search.quadratic.length(search.best.x), radius / 2)
+            faithful = search.decrease > FAITHFUL * search.quadratic.decrease(search.best.x) and radius == self.radius
+            length = search.quadratic.length(search.best.x)
+            self.radius = max(GROWTH * length, radius / 2) if faithful else SLOW_GROWTH * length
             yield from self._follow_surrogate(search)
+        if not search.succeeded or stencil.centre.noise:  # later steps from here would not be taken up
+            self._search = None
         return search
 
     def use_spare_workers(self, count: int) -> None:
@@ -111,8 +116,8 @@ class Descent:
         if wall is None or not wall.depth(step) > 0:
             return plain
         # Stiff enough that the step goes only about halfway to the wall, and slides along it.
-        across = max(-wall.offset / 2, 1e-3 * (wall.normal @ step))
-        stiffness = -(stencil.gradient * size) @ step / (wall.normal @ step) / across
+        approach = np.dot(wall.normal, step)
+        stiffness = -(stencil.gradient * size) @ step / approach / max(-wall.offset / 2, 1e-3 * approach)
         hessian = hessian + stiffness * np.outer(wall.normal / size, wall.normal / size)
         return Quadratic(x, stencil.gradient, hessian, size, (space.lower, space.upper))
 
@@ -131,7 +136,7 @@ class Descent:
             point = quadratic.step(x, max(multiple, 1) * gradient, multiple * quadratic.length(main))
             steps.append(self._request(point, Purpose.TRIAL, stencil.repeats))
         # For the step −g/σ this is the paper's ‖g‖² / (8σ).
-        search.required = min(search.required, *(gradient @ (x - step.x) / 8 for step in steps))
+        search.required = min(search.required, *(float(gradient @ (x - step.x)) / 8 for step in steps))
         search.trials += steps
         return steps
 

@@ -1,7 +1,7 @@
 """The surrogate of the parallel form: what it is trained on, how it is kept current, and the path that it proposes."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,12 +67,13 @@ class Guide:
         self._model: Model | None = None
         self._training: tuple[Frame, float] | None = None
         self._modelled: Frame | None = None
+        self._late = False  # whether the last model arrived after a newer gradient
         self._due = False  # whether there is something new to train on
 
     @property
     def current(self) -> bool:
-        """Whether the model has been trained on the newest gradient."""
-        return self._frame is not None and self._modelled is self._frame
+        """Whether the model is as fresh as it will get: trained on the newest gradient, unless fits take too long."""
+        return self._late or self._modelled is self._frame
 
     @property
     def active(self) -> bool:
@@ -92,12 +93,12 @@ class Guide:
         x, size, last = quadratic.x, quadratic.size, self._stencils[-1] if self._stencils else stencil
         if self._stencils and np.array_equal(last.centre.x, x):
             self._stencils.pop()
-        self._stencils.append(stencil)
+        vector = self._task.least_squares and stencil.centre.outputs.size <= MOST_RESIDUALS
+        self._stencils.append(stencil if vector else replace(stencil, jacobian=np.empty(0)))  # which may be huge
         curvatures, axes = np.linalg.eigh(quadratic.scaled)
         roots = np.sqrt(np.maximum(curvatures + quadratic.sigma(quadratic.gradient, radius), 1e-12 * curvatures[-1]))
         steps = np.array([quadratic.step(x, quadratic.gradient, radius), last.centre.x]) - x
         width = REACH * np.linalg.norm(steps / size @ axes * roots, axis=1).max()
-        vector = self._task.least_squares and stencil.centre.outputs.size <= MOST_RESIDUALS
         whiten, unwhiten = (axes * roots).T / size / width, size[:, None] * axes / roots * width
         self._due = bool(np.isfinite([whiten, unwhiten]).all())
         self._frame = Frame(stencil, quadratic, vector, whiten, unwhiten, width**2 / 2) if self._due else None
@@ -127,13 +128,13 @@ class Guide:
             (outputs, jacobian), (remainder, slopes) = frame.trend(x), trained(frame.inputs(x))
             return outputs + unit * remainder, jacobian + unit * slopes @ frame.whiten
 
-        self._model, self._modelled = model, frame
+        self._model, self._modelled, self._late = model, frame, frame is not self._frame
 
     def path(self, start: Array, news: list[Request], radius: float) -> list[tuple[Array, float]]:
         """Points of a descent on the surrogate from `start`, up to `radius` away, each with its predicted decrease."""
-        frame, path = self._frame, []
+        frame, path = self._frame, list[tuple[Array, float]]()
         if frame is None or self._model is None:
-            return []
+            return path
         model, quadratic = self._corrected(frame, self._model, news), frame.quadratic
         first, gradient = objective(model, start, frame.vector)
         x, value, factor = start, first, 1.0
@@ -146,7 +147,7 @@ class Guide:
             promised, bend = gradient @ (x - y), (slope - gradient) @ (y - x)
             if not promised > 1e-2 * (first - value):
                 break
-            factor *= np.clip(promised / bend, 0.1, 4) if bend > 0 else 4
+            factor *= float(np.clip(promised / bend, 0.1, 4)) if bend > 0 else 4
             if value - lower >= promised / 8:
                 x, value, gradient = y, lower, slope
                 path.append((x, first - value))
@@ -161,9 +162,10 @@ class Guide:
         stepped = [row for row in recent if samples.proposals[row].purpose is not Purpose.PERTURBATION]
         rows = [row for row in stepped if not np.isnan(samples.values[row])][-VALUES:]
         outputs = samples.outputs(rows) if frame.vector else samples.values[rows, None]
+        known: dict[bytes, tuple[Array, Array, Array | None]]
         known = {x.tobytes(): (x, output, None) for x, output in zip(samples.x[rows], outputs, strict=True)}
         known |= {s.centre.x.tobytes(): (s.centre.x, *frame.outputs(s)) for s in self._stencils}
-        points, values, places, gradients = [], [], [], []
+        points, values, places, gradients = (list[Array]() for _ in range(4))
         for x, output, jacobian in known.values():
             u, (expected, slopes) = frame.inputs(x), frame.trend(x)
             misfit = np.linalg.norm(output - expected) ** (2 if frame.vector else 1)

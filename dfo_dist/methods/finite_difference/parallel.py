@@ -20,6 +20,7 @@ from dfo_dist.surrogates import Array, TrainingJob
 LEVELS = (1e-5, 1e-3, 1e-1, 1e-2, 1e-4, 1e-7, 1e-9)
 NOISY_LEVEL = 1e-1  # where to begin under random noise
 PREPARED_SHARE = 0.6  # a step whose gradient is already paid for wins with this share of the best decrease
+FLATTENING = 0.01  # a sum of squares that falls by less is staying large, and BFGS serves better than Gauss-Newton
 SHORT_STEP = 0.1  # in widths: over a shorter step, the change in the gradient may be mostly error
 MOST_CRAWLS = 4  # short steps in a row, at one width
 
@@ -140,7 +141,8 @@ class Parallel(Scripted):
         centre = yield from noise.settle(x)
         stencil = yield from self._differences.measure(centre, self._level, noise.repeats)
         last, self._stencil = self._stencil, stencil
-        if self.task.least_squares:
+        is_flattening = last is not None and 0 < last.centre.value - centre.value < FLATTENING * centre.value
+        if self.task.least_squares and (noise.random or not is_flattening):
             self._hessian = 2 * stencil.jacobian.T @ stencil.jacobian
         elif last is not None and not np.isnan([last.walls, stencil.walls]).any():
             step, change = x - last.centre.x, stencil.gradient - last.gradient

@@ -79,7 +79,7 @@ class Published(Scripted):
             norm = np.linalg.norm(gradient)
             if np.isfinite(norm):
                 self._jacobian = (np.array([probe.outputs for probe in probes]) - point.outputs).T / widths
-            small = norm < 4 * epsilon / 5
+            small = bool(norm < 4 * epsilon / 5)
             if small and was_small:  # at two widths, so not by a cancellation
                 resolved = np.spacing(abs(point.value)) * np.sqrt(n) / h < epsilon
                 return Status.SMALL_GRADIENT if resolved else Status.SLOW_PROGRESS
@@ -119,7 +119,7 @@ class Published(Scripted):
 def armijo_step(model: Model, x: Array, lipschitz: float) -> tuple[Array, float] | None:
     """The point x − ∇m/L, and L, doubled until m falls by ρ‖∇m‖²/L. None if no such step moves x."""
     value, gradient = objective(model, x, False)
-    while np.isfinite(gradient).all() and not np.array_equal(y := x - gradient / lipschitz, x):
+    while np.isfinite([*gradient, lipschitz]).all() and not np.array_equal(y := x - gradient / lipschitz, x):
         if objective(model, y, False)[0] <= value - RHO * (gradient @ gradient) / lipschitz:
             return y, lipschitz
         lipschitz *= 2

@@ -64,13 +64,13 @@ class Quadratic:
 
 def bfgs(hessian: Array, step: Array, change: Array, size: Array) -> Array:
     """The damped, self-scaling BFGS update for a `change` of the gradient over `step`. Zero means no metric yet."""
-    curvature = step @ change
+    curvature = float(step @ change)
     if not hessian.any():
         if not curvature > 0:
             return hessian
         hessian = np.diag(curvature / ((step / size) ** 2).sum() / size**2)
     expected = hessian @ step
-    predicted = step @ expected
+    predicted = np.dot(step, expected)
     if curvature < DAMPING * predicted:
         share = (1 - DAMPING) * predicted / (predicted - curvature)
         change, curvature = share * change + (1 - share) * expected, DAMPING * predicted
