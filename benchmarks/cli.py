@@ -1,6 +1,7 @@
 """The command line's figures, each beside its target: `python -m benchmarks.cli [rounds] [wrapper] [report] [help]`."""
 
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -144,9 +145,10 @@ def report() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         write_long_run(run)
-        for name in "report of 100,000 evaluations, whole command", "  of the same run, killed":
-            seconds = timed([*COMMAND, "report", str(run)])
-            show(name, f"{seconds:.1f} s", "< 10 s", seconds < 10)
+        for name in "report of 100,000 evaluations", "  of the same run, killed":
+            before, seconds, after = os.times(), timed([*COMMAND, "report", str(run)]), os.times()
+            busy = after.children_user + after.children_system - before.children_user - before.children_system
+            show(f"{name} ({busy:.1f} s of CPU)", f"{seconds:.1f} s", "< 10 s", seconds < 10)
             (run / "result.json").unlink(missing_ok=True)
         megabytes = (run / "report.html").stat().st_size / 1e6
         show("  its size", f"{megabytes:.2f} MB", "< 10 MB", megabytes < 10)
