@@ -78,8 +78,8 @@ def solver(arguments: argparse.Namespace) -> None:
 
 def real(arguments: argparse.Namespace) -> None:
     """Time dfo_dist on real Ray, and on request the peers, with an objective that sleeps."""
-    side_by_side.measure(arguments.solvers or side_by_side.OURS)
-    _publish_timed("real", tables.markdown(side_by_side.HEADER, side_by_side.rows()))
+    side_by_side.measure(arguments.solvers)
+    _publish_timed("real", side_by_side.table())
 
 
 def problems(_: argparse.Namespace) -> None:
@@ -147,7 +147,7 @@ def _parser() -> argparse.ArgumentParser:
     add[peers]("--runs", type=int, default=10, help="of each leading peer, where chance matters (default 10)")
     add[peers]("--again", action="store_true", help="discard the record first")
     add[solver]("--cases", nargs="+", choices=solver_time.LOADS, help="only these, leaving the page as it is")
-    add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours; the rest are kept)")
+    add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours, and peers not yet timed)")
     return parser
 
 

@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.integrate import quad
 from scipy.special import ndtr
 
@@ -46,7 +47,7 @@ class Rounds:
         self.workers, self.cap, self.elapsed = workers, round_cap(n, workers), 0
         self.cost, self.running = float(PENALTY * self.cap), True
 
-    def charge(self, hits: Array) -> None:
+    def charge(self, hits: NDArray[np.bool_]) -> None:
         if hits.any() and (first := self.elapsed + int(hits.argmax()) // self.workers + 1) <= self.cap:
             self.cost = first
         self.elapsed += math.ceil(len(hits) / self.workers)
@@ -60,7 +61,7 @@ class UnevenTime:
         self.workers, self.cap, self.rng, self.elapsed = workers, time_cap(n, workers), rng, np.zeros(DRAWS)
         self.cost, self.running = PENALTY * self.cap, True
 
-    def charge(self, hits: Array) -> None:
+    def charge(self, hits: NDArray[np.bool_]) -> None:
         if len(hits) > self.workers:
             raise ValueError(f"a batch of {len(hits)} does not fit {self.workers} workers")
         taken = durations(self.rng, (len(hits), DRAWS))

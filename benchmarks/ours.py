@@ -36,10 +36,12 @@ class Refereed(SimulatedExecutor):
 
     def wait(self, until: float) -> Iterator[Event]:
         for event in super().wait(until):
-            delivered = isinstance(event, Evaluation) and event.output is not None
-            if delivered and self._case.problem.value(event.x) <= self._case.target:
+            if isinstance(event, Evaluation) and self._solves(event):
                 raise Finished
             yield event
+
+    def _solves(self, evaluation: Evaluation) -> bool:
+        return evaluation.output is not None and self._case.problem.value(evaluation.x) <= self._case.target
 
 
 def cost(entry: Entry, index: int, seed: int) -> float:

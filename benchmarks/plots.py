@@ -40,7 +40,8 @@ def draw(name: str) -> None:
             style = {"color": f"C{SOLVERS.index(solver)}", "lw": 1} if solver in SOLVERS else {"color": "k", "lw": 2}
             (lines[solver],) = axes.step(*data_profile(score, entry.setting), where="post", **style)
         title = f"{', '.join(map(str, track.labels[:-1]))}, P = {entry.setting.workers}"
-        axes.set(title=title, xscale="log", xlim=(0.9, 100), ylim=(0, 1.02))
+        axes.set_title(title, fontsize="medium")
+        axes.set(xscale="log", xlim=(0.9, 100), ylim=(0, 1.02))
         axes.grid(alpha=0.3)
     figure.supxlabel("Rounds, in units of ⌈(n+1)/P⌉")
     figure.supylabel("Share solved")

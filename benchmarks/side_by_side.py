@@ -24,7 +24,7 @@ from benchmarks.peers.solvers import FOREVER, tranquilo
 from benchmarks.problems import Problem, suite
 from benchmarks.problems.problem import checksum
 from benchmarks.scores import Setting
-from benchmarks.tables import RESULTS
+from benchmarks.tables import RESULTS, markdown
 from benchmarks.tracks import Entry
 from dfo_dist.surrogates import Array
 
@@ -44,6 +44,11 @@ class Sleeper:
     case: Case
     log: Path
     stops: bool  # whether it ends the run, since the peers have no option for that
+
+    @classmethod
+    def logging_to(cls, folder: str, problem: Problem, form: Form, stops: bool) -> "Sleeper":
+        (log := Path(folder, "log")).touch()
+        return cls(Case(problem, form, Noise.NONE), log, stops)
 
     def __call__(self, x: Array) -> Array | float:
         started = time.time()
@@ -105,16 +110,14 @@ def _tranquilo(objective: Sleeper) -> None:
         tranquilo(objective.case, WORKERS, lambda points: np.array(pool.map(objective, points, chunksize=1)))
 
 
-def _dfo_dist(objective: Sleeper) -> None:
-    """On an embedded Ray, with the journal on. A sleeping evaluation claims no core, so that any machine holds 8."""
+def _dfo_dist(objective: Sleeper, max_evals: int = CAP * WORKERS) -> None:
     case, squares = objective.case, objective.case.form is Form.LEAST_SQUARES
     (dfo_dist.least_squares if squares else dfo_dist.minimize)(
         objective,
         case.problem.x0,
         workers=WORKERS,
-        resources={"cpus": 0.1},
         target=case.target / (1 + squares),
-        max_time=2 * CAP * SECONDS,
+        max_evals=max_evals,
         run_dir=objective.log.with_name("run"),
         progress=False,
     )
@@ -131,14 +134,27 @@ SOLVERS: dict[str, tuple[str, Form, Callable[[Sleeper], None]]] = {
 OURS = [name for name, (_, _, solve) in SOLVERS.items() if solve is _dfo_dist]
 
 
-def measure(names: list[str]) -> None:
-    """Time these solvers and store the results. Ours run one at a time; the peers, which are light, side by side."""
+def measure(names: list[str] | None) -> None:
+    """Time these solvers, by default ours and any peer with no stored result. The peers run side by side."""
+    names = names or [name for name in SOLVERS if name in OURS or not (FOLDER / f"{name}.json").exists()]
     problems()  # imported before the fork, so that no peer's worker spends time on imports
     with ProcessPoolExecutor(len(SOLVERS), multiprocessing.get_context("fork")) as pool:
         list(pool.map(_measure, [name for name in names if name not in OURS]))
-    for name in names:
-        if name in OURS:
+    if ours := [name for name in names if name in OURS]:
+        _measure_ours(ours)
+
+
+def _measure_ours(names: list[str]) -> None:
+    """On one embedded Ray, whose start and whose workers' first imports are stored apart."""
+    from dfo_dist.runtime.ray_start import embedded
+
+    called = time.time()
+    with embedded(WORKERS), tempfile.TemporaryDirectory() as folder:
+        _dfo_dist(Sleeper.logging_to(folder, problems()[0], Form.SCALAR, stops=False), max_evals=2 * WORKERS)
+        cold = time.time() - called - 2 * SECONDS
+        for name in names:
             _measure(name)
+    (FOLDER / "cold-start.json").write_text(f"{cold:.1f}\n")
 
 
 def _measure(name: str) -> None:
@@ -146,12 +162,12 @@ def _measure(name: str) -> None:
     timings = {}
     for problem in problems():
         with tempfile.TemporaryDirectory() as folder:
-            objective = Sleeper(Case(problem, form, Noise.NONE), Path(folder, "log"), name not in OURS)
-            objective.log.touch()
-            called = time.time()
+            objective, called = Sleeper.logging_to(folder, problem, form, stops=name not in OURS), time.time()
             with contextlib.suppress(Finished), warnings.catch_warnings(action="ignore"):
                 solve(objective)
-            timings[problem.name] = timing = asdict(objective.timing(called))
+            if (measured := objective.timing(called)) is None:
+                raise RuntimeError(f"{name} finished no evaluation of {problem.name}")
+        timings[problem.name] = timing = asdict(measured)
         if name in OURS:  # from the simulated clock, so that whatever real asynchrony costs shows up in the gap
             entry = Entry(Setting("more-wild", form, Noise.NONE, WORKERS))
             timing["rounds"] = min(cost(entry, entry.setting.problems.index(problem), seed=0), CAP)
@@ -163,7 +179,14 @@ def _measure(name: str) -> None:
     (FOLDER / f"{name}.json").write_text(json.dumps(timings, indent=1) + "\n")
 
 
-def rows() -> Iterator[list[object]]:
+def table() -> str:
+    text, cold = markdown(HEADER, _rows()), FOLDER / "cold-start.json"
+    if cold.exists():
+        text += f"\n\nStarting Ray and importing the problems on its workers took {cold.read_text().strip()} s, once."
+    return text
+
+
+def _rows() -> Iterator[list[object]]:
     ours: dict[Form, tuple[float, float]] = {}
     for name, (label, form, _) in SOLVERS.items():
         if not (path := FOLDER / f"{name}.json").exists():

@@ -23,19 +23,18 @@ class Load:
     n: int
     workers: int
     rounds: int  # at most
-    seconds: float | None = None  # the target for a round
+    target: float  # seconds a round, or GB for a wide fit
     earlier: int = 0  # evaluations told before the first round
     residuals: int = 0  # of a wide fit, in place of a chained Rosenbrock function
-    gigabytes: float | None = None
 
 
 LOADS = {
-    "small": Load(10, 32, 40, seconds=0.05),
-    "medium": Load(100, 128, 20, seconds=1),
-    "large": Load(1000, 1024, 5, seconds=30),
-    "history-1000": Load(10, 32, 40, seconds=0.05, earlier=1000),
-    "history-100000": Load(10, 32, 40, seconds=0.05, earlier=100_000),
-    "residuals-100000": Load(50, 64, 30, residuals=100_000, gigabytes=4),
+    "small": Load(10, 32, 40, 0.05),
+    "medium": Load(100, 128, 20, 1),
+    "large": Load(1000, 1024, 5, 30),
+    "history-1000": Load(10, 32, 40, 0.05, earlier=1000),
+    "history-100000": Load(10, 32, 40, 0.05, earlier=100_000),
+    "residuals-100000": Load(50, 64, 30, 4, residuals=100_000),
 }
 
 
@@ -46,17 +45,10 @@ def rows(names: list[str] | None) -> Iterator[list[object]]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # for its own peak memory
                 seconds, gigabytes = fresh.submit(measure, load, form).result()
             mean = float(np.mean(seconds))
-            figure, target, unit = (mean, load.seconds, "s") if load.seconds else (gigabytes, load.gigabytes, "GB")
+            figure, unit = (gigabytes, "GB") if load.residuals else (mean, "s")
+            verdict = [f"≤ {load.target:g} {unit}", "yes" if figure <= load.target else "no"]
             figures = [len(seconds), f"{mean:.3g}", f"{max(seconds):.3g}", f"{gigabytes:.2f}"]
-            yield [
-                name,
-                form,
-                load.n,
-                load.workers,
-                *figures,
-                f"≤ {target:g} {unit}",
-                "yes" if figure <= target else "no",
-            ]
+            yield [name, form, load.n, load.workers, *figures, *verdict]
 
 
 def measure(load: Load, form: Form) -> tuple[list[float], float]:
@@ -84,7 +76,9 @@ def measure(load: Load, form: Form) -> tuple[list[float], float]:
 
 
 def _rosenbrock(points: Array) -> Array:
-    return np.hstack([10 * (points[:, 1:] - points[:, :-1] ** 2), 1 - points[:, :-1]])
+    """Warped, and with a residual that cannot vanish: polynomial models would finish the plain one in a few rounds."""
+    x = points + 0.2 * np.sin(3 * points)
+    return np.hstack([10 * (x[:, 1:] - x[:, :-1] ** 2), 1 - x[:, :-1], x.mean(axis=1, keepdims=True)])
 
 
 def _wide_fit(load: Load, rng: np.random.Generator) -> Callable[[Array], Array]:

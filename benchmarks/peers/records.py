@@ -51,7 +51,7 @@ def best_peer(setting: Setting, solver: str = "") -> Score:
     found = [score for score in scores(setting) if score.solver.startswith(solver)]
     if not found:
         raise LookupError(f"{solver or 'a peer'} is not recorded for {setting}: run `python -m benchmarks peers`")
-    return min(found, key=lambda score: score.mean)
+    return min(found, key=lambda score: (score.mean, score.solver.startswith("BFGS")))  # within bounds it is L-BFGS-B
 
 
 def scores(setting: Setting) -> list[Score]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy.optimize import least_squares, minimize
@@ -45,23 +45,29 @@ class Differences:
         self.x = np.full(trial.problem.n, np.nan)
 
     def outputs(self, x: Array) -> Array:
-        self.x, (lower, upper) = x.copy(), self.trial.problem.limits
-        width = self.step * (np.maximum(abs(x), 1) if self.floor else np.where(x == 0, 1, abs(x)))
-        up, down = np.minimum(width, upper - x), np.maximum(-width, lower - x)
-        forward = np.where(up == -down, np.where(x < 0, down, up), np.where(up > -down, up, down))
-        offsets = [np.diag(up), np.diag(down)] if self.central else [np.diag(forward)]
-        self.widths = up - down if self.central else forward
-        self.seen, self.true = self.trial.observe(np.vstack([x, *(x + offset for offset in offsets)]))
-        self.trial.charge(self.together, self.seen, self.true)
-        self.trial.charge(self.apart, self.seen[:1], self.true[:1])
-        return self.seen[0]
+        self.x, self.centre = x.copy(), self.trial.observe(x[None])
+        self.stencil = self._observe_stencil() if self.together.running else None
+        if self.stencil is not None:
+            self.trial.charge(self.together, *map(np.concatenate, zip(self.centre, self.stencil, strict=True)))
+        self.trial.charge(self.apart, *self.centre)
+        return self.centre[0][0]
 
     def jacobian(self, x: Array) -> Array:
         if not np.array_equal(x, self.x):
             self.outputs(x)
-        self.trial.charge(self.apart, self.seen[1:], self.true[1:])
-        ahead, behind = np.split(self.seen[1:], 2) if self.central else (self.seen[1:], self.seen[0])
+        seen, true = self.stencil or self._observe_stencil()
+        self.trial.charge(self.apart, seen, true)
+        ahead, behind = np.split(seen, 2) if self.central else (seen, self.centre[0])
         return (ahead - behind).T / self.widths
+
+    def _observe_stencil(self) -> tuple[Array, Array]:
+        """The perturbed points, which turn away from a bound."""
+        x, (lower, upper) = self.x, self.trial.problem.limits
+        width = self.step * (np.maximum(abs(x), 1) if self.floor else np.where(x == 0, 1, abs(x)))
+        up, down = np.minimum(width, upper - x), np.maximum(-width, lower - x)
+        forward = np.where(up == -down, np.where(x < 0, down, up), np.where(up > -down, up, down))
+        self.widths = up - down if self.central else forward
+        return self.trial.observe(x + (np.vstack([np.diag(up), np.diag(down)]) if self.central else np.diag(forward)))
 
 
 def _scipy(trial: Trial, method: str, step: float, floor: bool, central: bool) -> None:
@@ -150,6 +156,7 @@ def _bobyqa(trial: Trial) -> None:
 def tranquilo(case: Case, workers: int, evaluate: Callable[[Array], Array], seconds: float = np.inf) -> None:
     from tranquilo.tranquilo import _tranquilo
 
+    _compile_tranquilo()
     problem, deadline = case.problem, time.process_time() + seconds
     squares = case.form is Form.LEAST_SQUARES
 
@@ -171,6 +178,17 @@ def tranquilo(case: Case, workers: int, evaluate: Callable[[Array], Array], seco
         stopping_max_criterion_evaluations=FOREVER,
         stopping_max_iterations=FOREVER,
     )
+
+
+@cache
+def _compile_tranquilo() -> None:
+    """Numba compiles its subproblem solvers on first use, which must not count against a problem."""
+    from tranquilo.tranquilo import _tranquilo
+
+    def valley(x: Array) -> Array:
+        return np.array([10 * (x[1] - x[0] ** 2), 1 - x[0]])
+
+    _tranquilo("least_squares", fun=valley, x=np.array([-1.2, 1.0]), batch_size=8, stopping_max_iterations=30)
 
 
 def _tranquilo_on_eight(trial: Trial) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import Bounds
 
 from benchmarks.problems.problem import Problem, catalogue
@@ -18,7 +19,7 @@ INFINITE = 1e20  # CUTEst's mark for no bound
 class Group:
     """One term of the objective: outer(linear part + weighted elements) / scale."""
 
-    elements: list[tuple[float, Callable[..., float], Array, int]]  # weight, function, variables, index
+    elements: list[tuple[float, Callable[..., float], NDArray[np.int_], int]]  # weight, function, variables, index
     outer: Callable[[float], float]
     scale: float
 
@@ -68,9 +69,10 @@ class GroupSum:
     def value(self, x: Array) -> float:
         full = self.expand(x)
         terms = (group.outer(inner) / group.scale for group, inner in zip(self.groups, self._inner(full), strict=True))
-        return sum(terms) + full @ self.hessian @ full / 2
+        return float(sum(terms) + full @ self.hessian @ full / 2)
 
     def residuals(self, x: Array) -> Array:
+        assert self.weights is not None
         return self.weights * self._inner(self.expand(x))
 
     def problem(self, name: str, f_star: float, polynomial: bool) -> Problem:
