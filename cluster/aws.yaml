@@ -29,7 +29,7 @@ head_start_ray_commands:
   - ray stop  # this container's own, when `ray up` is run again
   - >-
     ulimit -n 65536; ray start --head --port=6379 --num-cpus=0 --dashboard-host=127.0.0.1
-    --ray-client-server-port=0 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
+    --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379

@@ -32,11 +32,11 @@ RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:
 
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
-address=$(python -c '
+read -r ip port client_port < <(python -c '
 import socket, sys
-with socket.create_server((socket.gethostbyname(sys.argv[1]), 0)) as free:
-    print("%s:%d" % free.getsockname())' "$host")
-export RAY_ADDRESS=$address
+ip = socket.gethostbyname(sys.argv[1])
+print(ip, *(free.getsockname()[1] for free in [socket.create_server((ip, 0)) for _ in range(2)]))' "$host")
+export RAY_ADDRESS=$ip:$port
 
 # Short, because it holds sockets. Each node makes a folder of this name on its own disk.
 temp=$(mktemp -d /tmp/ray-XXXXXX)
@@ -46,28 +46,32 @@ trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$temp"' EXIT  # this jo
 common=(--block --disable-usage-stats --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
         --object-store-memory=500000000)
 
-# The head only coordinates. The empty file in its home stops it from asking cloud metadata servers where it is.
+# Ray would count the whole machine's CPUs, so each node is told its share.
+# The empty file in the head's home stops it from asking cloud metadata servers where it is.
 echo '{}' >"$temp/ray_bootstrap_config.yaml"
 PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$temp env -u RAY_ADDRESS \
-    ray start --head --node-ip-address="${address%:*}" --port="${address#*:}" --num-cpus=0 --num-gpus=0 \
-    --include-dashboard=false --ray-client-server-port=0 --temp-dir="$temp" "${common[@]}" >"$temp/head.log" 2>&1 &
+    ray start --head --node-ip-address="$ip" --port="$port" --ray-client-server-port="$client_port" \
+    --num-cpus="$SLURM_CPUS_ON_NODE" --include-dashboard=false --temp-dir="$temp" "${common[@]}" \
+    >"$temp/head.log" 2>&1 &
 until grep -qs "runtime started" "$temp/head.log"; do
     kill -0 $! || { cat "$temp/head.log"; exit 1; }
     sleep 1
 done
 
-# Ray would count the whole machine's CPUs, so each node is told its share. If a node fails, the others go on.
-srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --export=ALL \
-    --no-kill --kill-on-bad-exit=0 --wait=0 --output=/dev/null \
-    bash -c 'mkdir -p -m 700 "$0" && exec ray start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_ON_NODE" "$@"' \
-    "$temp" "${common[@]}" &
+# If one of the other nodes fails, the rest go on.
+if (( others = SLURM_JOB_NUM_NODES - 1 )); then
+    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+        --export=ALL --no-kill --kill-on-bad-exit=0 --wait=0 \
+        bash -c 'mkdir -p -m 700 "$0" && exec ray start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_ON_NODE" "$@"' \
+        "$temp" "${common[@]}" &
+fi
 
 # A slow node can still join later.
 python -c '
 import ray, sys, time
 ray.init(logging_level="error")
 deadline = time.monotonic() + 120
-while len(ray.nodes()) <= int(sys.argv[1]) and time.monotonic() < deadline:
+while len(ray.nodes()) < int(sys.argv[1]) and time.monotonic() < deadline:
     time.sleep(0.5)' "$SLURM_JOB_NUM_NODES"
 
 status=0

@@ -204,10 +204,16 @@ def _choose_executor(options: Options) -> Executor:
 def _signals_interrupt(executor: Executor) -> Iterator[None]:
     """Ctrl-C and SIGTERM end the run in good order. A second Ctrl-C does not wait."""
 
+    driver = os.getpid()
+
     def handle(number: int, _: Any) -> None:
-        if executor.interrupted and number == signal.SIGINT:
+        if os.getpid() != driver:  # a forked child has inherited this handler, and must behave as it would without
+            undo.close()
+            signal.raise_signal(number)
+        elif executor.interrupted and number == signal.SIGINT:
             raise KeyboardInterrupt
-        executor.interrupt()
+        else:
+            executor.interrupt()
 
     with contextlib.ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():

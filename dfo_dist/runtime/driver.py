@@ -68,7 +68,9 @@ class Driver:
                 self._take_events(min(self._solve_when_due(), self._deadline))
             if self._status not in (Status.INTERRUPTED, Status.MAX_TIME):
                 self._await_stragglers()
-        except KeyboardInterrupt:  # raised by the callback, or by a second Ctrl-C
+        except KeyboardInterrupt:  # raised by the callback, or by a second Ctrl-C, which does not wait
+            if self._executor.interrupted:
+                raise
             self._status = Status.INTERRUPTED
         finally:
             self._running.clear()

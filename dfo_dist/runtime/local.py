@@ -33,6 +33,7 @@ class LocalExecutor(RealExecutor):
         watchdog = Watchdog()
         self._guard = watchdog.guard
         self._cleanup.callback(watchdog.dismiss)
+        self._cleanup.callback(self.cancel)
 
 
 class InlineExecutor(LocalExecutor):
@@ -77,7 +78,8 @@ class InlineExecutor(LocalExecutor):
     def _evaluate(self, evaluation: Evaluation, best: float) -> Evaluation:
         try:
             self._calling = True
-            report = _evaluate(self._objective, evaluation.x, best, self._guard)
+            with marking(self._guard.mark):
+                report = _evaluate(self._objective, evaluation.x, best, self._guard)
             self._calling = False
         except KeyboardInterrupt:
             self._calling, self.interrupted = False, True
@@ -109,6 +111,8 @@ class FuturesExecutor(LocalExecutor):
         self._cleanup.callback(self._trainer.shutdown, wait=False)
         if isinstance(self._pool, futures.ThreadPoolExecutor):  # threads cannot mark their processes one by one
             self._cleanup.enter_context(marking(self._guard.mark))
+        elif isinstance(self._pool, futures.ProcessPoolExecutor):
+            self._pool.submit(int)  # a pool that forks does so now, before the solver and the trainer have threads
 
     def capacity(self) -> int:
         return int(self._options.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
@@ -132,6 +136,7 @@ class FuturesExecutor(LocalExecutor):
                 begun.append(self._landed(evaluation, future.result() if whole else Report(Outcome.CANCELLED)))
         self._running.clear()
         if begun or self._abandoned:
+            self._abandoned = False
             self._guard.kill()
         return begun
 

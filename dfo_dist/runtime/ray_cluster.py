@@ -6,10 +6,12 @@ import re
 import sys
 import time
 from collections.abc import Mapping
+from typing import Any
 
 import ray
-from ray._private import ray_constants, state
+from ray._private import ray_constants
 from ray.autoscaler.sdk import request_resources
+from ray.core.generated import autoscaler_pb2
 from ray.experimental import internal_kv
 
 from dfo_dist.runtime.executor import log
@@ -31,12 +33,12 @@ class Cluster:
         self._need, self._embedded = dict(need), embedded
         self._give_up = time.monotonic() + (0 if embedded else JOINING)
         self._next_look = 0.0
-        self._requested = 0
-        self._will: Will | None = None
-        self._groups: list[dict[str, float]] | None = None  # the kinds of node that an autoscaler can add, if known
         self._autoscales = False
+        self._wanted = self._requested = 0
+        self._refused = sys.maxsize  # the smallest request that the autoscaler could not meet
+        self._will: Will | None = None
         self.capacity = -1
-        self.has_gpus = False  # on a node, or on one that the autoscaler may be able to add
+        self.may_have_gpus = False
         self.refresh()
 
     def refresh(self, now: bool = False) -> None:
@@ -44,22 +46,21 @@ class Cluster:
         if not now and time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + REFRESH
-        if not self._embedded and not self._autoscales:
-            self._find_autoscaler()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         earlier, self.capacity = self.capacity, sum(map(self.slots, nodes))
-        unknown = self._autoscales and self._groups is None
-        kinds = nodes + (self._groups or [])
-        self.has_gpus = unknown or any(kind.get("GPU") for kind in kinds)
-        if unknown or any(map(self.slots, kinds)):
+        if not self._embedded:
+            self._hear_autoscaler()
+            self.request(self._wanted)
+        self.may_have_gpus = self._autoscales or any(node.get("GPU") for node in nodes)
+        if self.capacity:
             self._give_up = math.inf
-        if not self.capacity:
-            most = {name: max(node.get(name, 0) for node in nodes) for name in self._need}
-            problem = f"Each evaluation asks for the resources {self._need}, but the most on one node is {most}."
-            if time.monotonic() >= self._give_up:
-                raise ValueError(f"{problem} Ask for less in `resources`, or use a cluster with such a node.")
-            if earlier:
-                log.warning("%s Waiting for a node that has them.", problem)
+            return
+        most = {name: max(node.get(name, 0) for node in nodes) for name in self._need}
+        problem = f"Each evaluation asks for the resources {self._need}, but the most on one node is {most}."
+        if time.monotonic() >= self._give_up and (not self._autoscales or self._refused == 1):
+            raise ValueError(f"{problem} Ask for less in `resources`, or use a cluster with such a node.")
+        if earlier:
+            log.warning("%s Waiting for a node that has them.", problem)
 
     def slots(self, node: Mapping[str, float]) -> int:
         """How many evaluations fit in these resources. Those that need nothing are not limited by them."""
@@ -70,7 +71,13 @@ class Cluster:
         return any(node["Alive"] and node["NodeID"] == node_id for node in ray.nodes())
 
     def request(self, count: int) -> None:
-        """Ray sees only submitted work, so ask for room for `count` evaluations. Zero withdraws the request."""
+        """Ray sees only submitted work, so ask for room for `count` evaluations. Zero withdraws the request.
+
+        An autoscaler that cannot meet all of a request meets none of it, so its limit is found by bisection.
+        """
+        self._wanted = count
+        if count >= self._refused:
+            count = (min(self.capacity, self._refused - 1) + self._refused) // 2
         if not self._autoscales or not self._need or count == self._requested:
             return
         if self._will is None:  # the request would outlive a killed driver, and keep its nodes for ever
@@ -83,14 +90,15 @@ class Cluster:
             self.request(0)
             self._will.dismiss()
 
-    def _find_autoscaler(self) -> None:
-        """Ray's second autoscaler publishes the kinds of node that it can add. The first names only those it has."""
-        config = state.state.get_cluster_config()
-        if config is not None:
-            groups = [group for group in config.node_group_configs if not _MIRRORED.fullmatch(group.name)]
-            self._groups = [dict(group.resources) for group in groups if group.max_count]
-            self._autoscales = bool(self._groups)
-        else:
-            status = json.loads(internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
-            kinds = status.get("autoscaler_report", {}).get("active_nodes", [])
-            self._autoscales = not all(map(_MIRRORED.fullmatch, kinds))
+    def _hear_autoscaler(self) -> None:
+        """Ray's second autoscaler gives nodes instance ids and lists what it refuses. The first names their kinds."""
+        reply: Any = autoscaler_pb2.GetClusterStatusReply  # type: ignore[attr-defined]
+        status = reply.FromString(internal_kv.internal_kv_get_gcs_client().get_cluster_status())
+        for constraint in status.autoscaling_state.infeasible_cluster_resource_constraints:
+            if 0 < self._requested == sum(group.count for group in constraint.resource_requests):
+                self._refused = min(self._refused, self._requested)
+        if not self._autoscales:
+            first = json.loads(internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}")
+            kinds = first.get("autoscaler_report", {}).get("active_nodes", [])
+            managed = any(node.instance_id for node in status.cluster_resource_state.node_states)
+            self._autoscales = managed or not all(map(_MIRRORED.fullmatch, kinds))

@@ -83,7 +83,7 @@ class RayTrainer:
         return spare and self._gpu_deaths < GPU_DEATHS
 
     def _may_gain_gpu(self) -> bool:
-        return self._cluster.has_gpus and self._wants_gpu()
+        return self._cluster.may_have_gpus and self._wants_gpu()
 
     def _send(self, actor: _Actor) -> None:
         if self._job is None:

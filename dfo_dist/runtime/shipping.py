@@ -1,6 +1,7 @@
 """Getting the objective, and the user's modules that it needs, to other processes and other machines."""
 
 import contextlib
+import importlib
 import io
 import os
 import pickle
@@ -23,6 +24,7 @@ from dfo_dist.runtime.worker import Objective
 SOURCE_BYTES = 16 << 20  # of the user's .py files
 
 _opened: dict[str, Objective] = {}  # in a worker: the objective of the run that it served last
+_checksums: dict[str, int] = {}  # and the sources that it has been sent
 
 
 class Unloadable(RuntimeError):
@@ -80,7 +82,9 @@ class Parcel:
         paths = [path for path in self._paths if os.path.exists(path)]
         if len(self._sources):
             paths.append(os.path.join(own_guard().scratch, self._key))
-            zipfile.ZipFile(io.BytesIO(self._sources)).extractall(paths[-1])
+            archive = zipfile.ZipFile(io.BytesIO(self._sources))
+            archive.extractall(paths[-1])
+            _forget_edited(archive)
         sys.path[:] = dict.fromkeys([*paths, *sys.path])
         for data in self._pickles:
             try:
@@ -90,6 +94,17 @@ class Parcel:
         raise Unloadable(
             f"The objective cannot be loaded on a worker. Is all that it imports installed there?\n{cause}"
         )
+
+
+def _forget_edited(archive: zipfile.ZipFile) -> None:
+    """A worker outlives a run, and must not answer the next with code that has been edited since."""
+    checksums = {info.filename: info.CRC for info in archive.infolist()}
+    edited = {Path(Path(name).parts[0]).stem for name, crc in checksums.items() if _checksums.get(name, crc) != crc}
+    _checksums.update(checksums)
+    for name in list(sys.modules):
+        if name.partition(".")[0] in edited:
+            del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def _is_installed(path: Path) -> bool:

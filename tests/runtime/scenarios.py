@@ -10,9 +10,11 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
+import pytest
 import ray
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.autoscaler.v2.sdk import get_cluster_status
@@ -25,14 +27,26 @@ from tests.runtime.support import ROOT, Counted, Job, bowl, column, sampling, sc
 STORE = 100 << 20
 
 
+NODE = f"""
+import sys, signal, ray._private.node, ray._private.parameter
+ports = dict.fromkeys(["min_worker_port", "max_worker_port", "node_manager_port", "dashboard_agent_listen_port"], 0)
+settings = ray._private.parameter.RayParams(
+    gcs_address=sys.argv[1], num_cpus=int(sys.argv[2]), object_store_memory={STORE}, include_log_monitor=False, **ports
+)
+node = ray._private.node.Node(settings, head=False)
+signal.pause()
+"""
+
+
 def add_node(cpus, hidden):
-    """A node that cannot see the folder `hidden`. Returns its `ray start` process and a guard over all of it."""
+    """A loopback node, as `ray.cluster_utils` makes them, that cannot see the folder `hidden`.
+
+    Returns a process on whose SIGTERM it shuts down in good order, and a guard over all of its processes.
+    """
     guard, address = Watchdog().guard, ray.get_runtime_context().gcs_address
-    start = f"ray start --block --address={address} --num-cpus={cpus} --object-store-memory={STORE} "
-    start += "--dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0"
+    hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
     with marking(guard.mark):
-        command = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs none "$0" && exec {start}', hidden]
-        return subprocess.Popen(command, cwd="/"), guard
+        return subprocess.Popen([*hiding, sys.executable, "-c", NODE, address, str(cpus)], cwd="/"), guard
 
 
 def nodes_come_and_go():
@@ -62,6 +76,7 @@ def nodes_come_and_go():
         try:
             wait_until(lambda: len(counted.calls) > 4)
             _, crashing = add_node(2, code)
+            wait_until(lambda: method.task.workers == 3)
             stopping, _ = add_node(1, code)
             wait_until(lambda: method.task.workers == 4)
             lose(crashing.kill, running=4, left=2)
@@ -79,7 +94,7 @@ def nodes_come_and_go():
         result = dfo_dist.minimize(counted, [1, 1], run_dir="run", max_evals=10**6)
     rows = result.history.to_pylist()
     lost, good = ([row["x"] for row in rows if row["outcome"] == outcome] for outcome in ("lost", "ok"))
-    assert finished.is_set() and result.nfail == 0, column(result, "error")
+    assert finished.is_set() and result.nfail == 0, set(column(result, "error"))
     assert len(lost) == 3 and all(x in good for x in lost), column(result, "outcome")
     assert len(counted.calls) - len(set(counted.calls)) == 3 and np.isfinite(method.task.samples.values).all()
 
@@ -110,7 +125,7 @@ def start_autoscaler():
         "head_node_type": "ray.head.default",
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-            "cpu": kind(3, CPU=1) | {"min_workers": 0},
+            "cpu": kind(2, CPU=1) | {"min_workers": 0},
             "gpu": kind(1, CPU=0, GPU=1) | {"min_workers": 0},
         },
         **{name: {} for name in ("auth", "docker", "file_mounts")},
@@ -122,7 +137,7 @@ def start_autoscaler():
     head = {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID}
     head |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     command = "ray start --head --block --port=6379 --num-cpus=0 --include-dashboard=false --disable-usage-stats "
-    command += f"--ray-client-server-port=0 --object-store-memory={STORE} --autoscaling-config=cluster.json"
+    command += f"--object-store-memory={STORE} --autoscaling-config=cluster.json"
     with open("head.log", "w") as log:
         subprocess.Popen(command.split(), env=os.environ | head, stdout=log, stderr=log)
     wait_until(lambda: "runtime started" in Path("head.log").read_text())
@@ -143,9 +158,9 @@ def autoscaling():
         if method.task.workers == 2 and method.received[-1:] == [1]:
             raise StopIteration
 
-    with sampling(Located()) as method:  # with no address, it finds the cluster
+    with sampling(Located()) as method:  # with no address it finds the cluster, which can give 2 of the 5 workers
         result = dfo_dist.minimize(
-            lambda x: time.sleep(0.2) or bowl(x), [0], workers=2, callback=watch, max_time=240, max_evals=10**6
+            lambda x: time.sleep(0.2) or bowl(x), [0], workers=5, callback=watch, max_time=240, max_evals=10**6
         )
     assert result.status is dfo_dist.Status.CALLBACK and max(sizes) == 2 and not result.nfail, (result, sizes)
     assert method.received[0] == 0 and not ray.is_initialized()
@@ -156,6 +171,8 @@ def autoscaling():
         demands = get_cluster_status("127.0.0.1:6379").resource_demands.cluster_constraint_demand
         return sum(bundle.count for demand in demands for bundle in demand.bundles_by_count)
 
+    with pytest.raises(ValueError, match="Ask for less"), mock.patch("dfo_dist.runtime.ray_cluster.JOINING", 0):
+        dfo_dist.minimize(bowl, [0], workers=1, resources={"cpus": 2})
     with script(".", "import dfo_dist; dfo_dist.minimize(sum, [0], workers=1)"):
         wait_until(lambda: requested() == 1)
     wait_until(lambda: requested() == 0)  # although the driver was killed
@@ -165,6 +182,8 @@ def start_slurm():
     """One node that claims four CPUs, with every file in the current folder."""
     here = Path.cwd()
     socket.sethostname("localhost")
+    subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)  # or getaddrinfo finds no IPv4
+    Path("spool").mkdir()
     Path("munge.key").write_bytes(os.urandom(128))
     Path("munge.key").chmod(0o600)
     munge = f"--key-file={here}/munge.key --socket={here}/munge --pid-file={here}/munge.pid --seed-file={here}/seed"

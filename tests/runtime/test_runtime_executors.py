@@ -1,6 +1,7 @@
 """What must hold on every real executor."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -214,3 +215,15 @@ def test_a_broken_pool_is_an_error_and_its_processes_end(sampler, tmp_path):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool, pytest.raises(BrokenExecutor):
         dfo_dist.minimize(crash, [0], executor=pool)
     assert_ended(pids_in("pids"))
+
+
+def test_a_child_that_the_objective_forks_can_still_be_terminated():
+    def objective(x):
+        child = get_context("fork").Process(target=time.sleep, args=[30])
+        child.start()
+        time.sleep(0.3)
+        child.terminate()
+        child.join()
+        return child.exitcode
+
+    assert dfo_dist.minimize(objective, [0], executor="inline", max_evals=1).fun == -signal.SIGTERM

@@ -98,6 +98,12 @@ def test_a_package_travels_to_workers_that_cannot_see_its_folder(importable, tmp
     assert value_at(package.f, 0) == 9
 
 
+def test_workers_do_not_keep_code_that_was_edited_between_runs(importable, sampler):
+    for value in 1, 22:
+        package = importlib.reload(importable({"edited/__init__.py": f"def f(x):\n    return {value}"}))
+        assert set(column(dfo_dist.minimize(package.f, [0], workers=2, max_evals=8), "value")) == {value}
+
+
 def test_an_objective_that_workers_cannot_load_is_an_error_and_no_evaluation():
     class Needy:
         def __call__(self, x):
