@@ -24,13 +24,13 @@ class Task:
     rng: np.random.Generator
     quantize: Callable[[Array], Array] | None = None  # from a full vector to the one that the objective would use
 
-    def snap(self, proposal: Proposal) -> None:
-        """Move a proposal, in place, to the point that will really be evaluated. Only rounding crosses a bound."""
+    def snap(self, x: Array) -> Array:
+        """The point that would really be evaluated. Only rounding crosses a bound."""
         space = self.space
-        x = np.clip(proposal.x, space.lower, space.upper)
+        x = np.clip(x, space.lower, space.upper)
         if self.quantize is not None:
             x = np.clip(np.asarray(self.quantize(space.expand(x)), dtype=float)[space.free], space.lower, space.upper)
-        proposal.x[:] = x
+        return x
 
 
 @dataclass(frozen=True)

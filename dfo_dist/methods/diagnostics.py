@@ -27,13 +27,9 @@ def ignored_variables(space: Space, samples: Samples) -> list[int]:
         variable = int(np.argmax(moves[row] != 0))
         if not np.array_equal(samples.outputs([row]), reference):
             mattered.add(variable)
-        elif abs(moves[row, variable]) >= NOTABLE_MOVE * max(space.scale[variable], min(1, _room(space, variable))):
+        elif abs(moves[row, variable]) >= NOTABLE_MOVE * max(space.scale[variable], min(1, space.width[variable] / 2)):
             tried.add(variable)
     return [int(space.free[variable]) for variable in sorted(tried - mattered)]
-
-
-def _room(space: Space, variable: int) -> float:
-    return float(space.upper[variable] / 2 - space.lower[variable] / 2)
 
 
 def uncertainty(space: Space, answer: Answer) -> dict[str, Any]:

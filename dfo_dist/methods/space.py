@@ -58,6 +58,10 @@ class Space:
     def start(self) -> Array:
         return self.x0[self.free]
 
+    @property
+    def width(self) -> Array:
+        return _width(self.lower, self.upper)
+
     def expand(self, x: Array) -> Array:
         """The user's full vector for the free variables `x`."""
         full = self.x0.copy()

@@ -53,7 +53,7 @@ class Prior:
         error = {kind: slot == smooth.sum() + kind for kind in Error}
         factors = [  # which weights it multiplies, then its mean, spread and stride
             (smooth, K("amp", 0.0), K("samp", 4.0), 2.0),  # curvature against slope
-            (smooth * (orders - 2), K("dec", -1.0), K("sdec", 2.0), 0.7),  # decay from one order to the next
+            (smooth * (orders - 2), K("dec", 0.0), K("sdec", 2.0), 0.7),  # decay from one order to the next
             (mixed, 0.0, K("sfull", 3.0), 2.0),
             (smooth & ~mixed & ~bowl, K("add", 0.0), K("sadd", 4.0), 2.0),
             (bowl, K("bowl", 0.0) if degree > 1 else -100, K("sbowl", 2.0), 2.0),
@@ -65,15 +65,15 @@ class Prior:
             (error[Error.WILD], K("chg", -20.0), K("schg", 8.0), 4.0),
         ]
         design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
-        turn = K("sS", 0.5) / max(1, n / 10) ** K("sSn", 0.5)
+        turn = K("sS", 0.35) / max(1, n / 10) ** K("sSn", 0.5)
         return cls(
             n,
             degree,
             separable,
             design.T,
             np.r_[mean, np.zeros(n + n * n)],
-            np.r_[spread, np.full(n, K("sa", 1.0)), np.full(n * n, turn)],
-            np.r_[stride, np.full(n, K("prea", 0.4)), np.full(n * n, turn * K("preS", 0.5))],
+            np.r_[spread, np.full(n, K("sa", 2.0)), np.full(n * n, turn)],
+            np.r_[stride, np.full(n, K("prea", 0.6)), np.full(n * n, turn * K("preS", 0.5))],
         )
 
     @property

@@ -114,7 +114,7 @@ class Scripted(ABC):
     def request(self, x: Array, purpose: Purpose, total: int = 1) -> Request:
         """Ask for as many evaluations as it takes to have `total` at `x`, counting known and pending ones."""
         x = x.copy()
-        self.task.snap(Proposal(x, purpose))
+        x = self.task.snap(x)
         name = key(x)
         request = self._queue.get(name) or Request(self.samples, x, purpose, 0)
         missing = total - len(self.samples.rows_at(x)) - len(self.samples.pending.get(name, ()))

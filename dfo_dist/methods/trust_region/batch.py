@@ -47,7 +47,8 @@ class Batch:
         chosen = [distinct[i] for i in _unlike(self.local, self.trials.steps[distinct], underway)]
         if count < self.width:  # results are trickling in, so the steps take turns, the leading one most often
             chosen.sort(key=lambda i: (i > 0 or turn % K("leadturn", 2) == 0, (distinct.index(i) + turn) % len(distinct)))
-            chosen = chosen[: -(-count * trial_count(self.width, len(self.local.x)) // self.width)]
+            share = trial_count(self.width, len(self.local.x))
+            chosen = chosen[: max(0, min(-(-count * share // self.width), share + self.width // K("extra", 8) - len(underway)))]
         return self.trials.steps[chosen[:count]], chosen[:1] == distinct[:1] != []
 
     def perturbations(
@@ -56,7 +57,7 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = K("spreadls", 0.1) if local.model.least_squares else K("spread", 0.1) / max(1, n / 10) ** K("spn", 0)
+        spread = K("spreadls", 0.1) if local.model.least_squares else K("spread", 0.1) * min(1, 6 / n) ** K("spn", 3)
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * local.lengths(trials.steps[i])))
             for i in distinct[: max(1, int((self.width - len(distinct)) // (n * K("stencil", 1))))]

@@ -161,7 +161,7 @@ class Descent:
         self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)
         self._stepped = False
         self.modeller.carry(local, trials.hessians[0])
-        asked = [row for row, expected in arrived if expected]
+        asked = [(row, expected.base - expected.gain) for row, expected in arrived if expected]
         self.outcome = self._progress.judge(self._batch, self.value, asked)
         self._check_noise(local, trials.gains[0] * local.value_unit)
         if LOG:
@@ -183,7 +183,7 @@ class Descent:
         for row in rows:
             if samples.values[row] < self.value:
                 self.row, self.value = row, float(samples.values[row])
-        self.scale = np.maximum(self.scale, K("track", 0.25) * np.abs(self.x))
+        self.scale = np.maximum(self.scale, K("track", 0.25) * np.minimum(np.abs(self.x), self._task.space.width))
         doubt = (noisy and not self._heard) or (self.row == before and self._failed)
         self._heard = noisy
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
@@ -209,7 +209,7 @@ class Descent:
                 continue
             if row == self.row != before and (expected.gain > 0 or not K("geokeep", 0)):
                 agreement = (expected.base - self.value + allowance) / max(expected.gain, 1e-300)
-                growth = K("g1", 3.0) if agreement > 0.6 else K("g2", 1.5) if agreement > 0.1 else K("g3", 1.0)
+                growth = K("g1", 2.3) if agreement > 0.6 else K("g2", 1.5) if agreement > 0.1 else K("g3", 1.0)
                 floor = K("nfl", 0.8) if noisy else K("fl", 0.5)
                 self.radius = max(growth * expected.length, expected.radius * floor**pace)
                 self._failed = False
@@ -217,7 +217,7 @@ class Descent:
             if expected.shortest is not None and not values[row] < expected.base and self.value >= expected.base - allowance:
                 self._failed = True
                 if not values[row] < expected.base + allowance:
-                    shrink = np.clip(K("sh", 0.5) * expected.shortest / expected.radius, K("shmin", 0.1), 0.5)
+                    shrink = np.clip(K("sh", 0.5) * expected.shortest / expected.radius, K("shmin", 0.22), 0.5)
                     shrink = max(shrink, K("nsh", 0.5)) if noisy or np.isnan(values[row]) else shrink
                     self.radius = min(self.radius, expected.radius * shrink**pace)
 
@@ -234,7 +234,7 @@ class Descent:
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in self.expected], dtype=bool)
         # One worker must choose between a step and a better model, and learns more from the model after a failure.
         growing = len(local.rows) < n and self.iterations % 2 == 0
-        stay = self.width == 1 and (self._progress.settled or (self._failed and K("alt", 1)) or growing)
+        stay = (count == 1 and self._progress.settled) or (self.width == 1 and (self._failed and K("alt", 1) or growing))
         steps, leads = batch.trial_steps(0 if stay or self._stepped else count, underway[is_trial], self.iterations)
         self._stepped = True
         if leads:

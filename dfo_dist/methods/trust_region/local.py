@@ -19,7 +19,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 EPSILON = float(np.finfo(float).eps)
 MOST_POINTS = 3000
 CHEAP_POINTS = 200  # a fit to more points than this is tuned for fewer iterations
-BLOW_UP = 1e30  # a slope this many times the lower quartile says nothing about the incumbent's surroundings
+BLOW_UP = 1e20  # a change in the objective this many times the usual says nothing about the incumbent's surroundings
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 
 
@@ -89,6 +89,7 @@ class Modeller:
         prior = Prior.build(task.space.n, degree)
         self._kernel = Kernel(prior, prior.mean)
         self._rows = np.zeros(0, dtype=np.intp)  # of the last window
+        self._rival: Array | None = None
         self._last: Local | None = None
         self._hessian: Array | None = None  # by the user's variables, in the user's units
 
@@ -100,7 +101,7 @@ class Modeller:
         samples, space, noisy = self._task.samples, self._task.space, self._checks.noisy
         x, size = samples.x[row], self._window_size(width, noisy)
         near, truncated = self._nearest(row, scale, size, noisy)
-        failed = np.isnan(samples.values[near])
+        failed = _unusable(samples.values[near], samples.values[row])
         steps = (samples.x[near] - x) / scale
         wall = find_wall(np.vstack([steps, 0 * x]), np.r_[failed, False])
         region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
@@ -109,11 +110,12 @@ class Modeller:
             return None
         outputs = samples.outputs([*rows, row])
         length = outputs.shape[1]
-        rows, steps, outputs, unit = _tame(rows, steps, outputs)
+        unit = _unit(outputs)
+        outputs /= unit
         changes, centre = _compress(outputs)
 
-        if self._hessian is not None and K("hm", 0.0):
-            share = K("hm", 0.0) * min(1, fresh / (space.n + 1))
+        if self._hessian is not None and K("hm", 0.15):
+            share = K("hm", 0.15) * min(1, fresh / (space.n + 1))
             self._kernel = self._kernel.turned_toward(self._hessian * np.outer(scale, scale), share)
         carried = None
         if self._hessian is not None and truncated and size < _unknowns(space.n) * K("carry", 1.0):
@@ -134,7 +136,7 @@ class Modeller:
     def carry(self, local: Local, hessian: Array) -> None:
         """Remember a scalar model's curvature, for when the window is too short to determine it."""
         if not self._task.least_squares and np.isfinite(hessian).all():
-            if K("psd", 0):
+            if K("psd", 1):
                 k = local.model.kernel; e, Q = np.linalg.eigh(k.inverse_metric @ hessian @ k.inverse_metric.T); Q = k.metric @ Q
                 hessian = (Q * np.abs(e)) @ Q.T
             self._hessian = hessian * local.unit / np.outer(local.scale, local.scale)
@@ -150,18 +152,18 @@ class Modeller:
 
     def tuning_job(self, local: Local) -> TuningJob:
         fit = local.model.fit
-        return TuningJob(fit.kernel, fit.data, _affordable(K("job", 6), fit.data))
+        kernel = Kernel(fit.kernel.prior, fit.kernel.prior.mean) if K("fresh", 1) else fit.kernel
+        return TuningJob(kernel, fit.data, _affordable(K("job", 6), fit.data))
 
-    def receive(self, job: TuningJob, theta: Array) -> None:
-        """Start the next fit from what the job found, unless a later fit has overtaken it."""
-        if self._kernel is job.kernel:
-            self._kernel = Kernel(job.kernel.prior, theta)
+    def receive(self, theta: Array) -> None:
+        """Keep what the job found, for the next fit's data to judge."""
+        self._rival = theta
 
     def _window_size(self, width: int, noisy: bool) -> int:
         if self._points is not None:
             return min(self._points - 1, MOST_POINTS)
         n, degree = self._task.space.n, self._kernel.prior.degree
-        wanted = K("lswin", 10) * n if self._task.least_squares else K("wq", 1.0) * (n * n + 9 * n + 2)
+        wanted = K("lswin", 10) * n if self._task.least_squares else K("wq", 0.7) * (n * n + 9 * n + 2)
         size = max(min(max(wanted, 40) * (K("nwin", 3) if noisy else 1), K("win", CHEAP_POINTS)), K("wn", 8) * n)
         if degree <= 2 and not noisy:
             size = K("lowwin", 2) * n * degree
@@ -184,13 +186,14 @@ class Modeller:
         return rows[chosen[np.argsort(distances[chosen])]], len(chosen) < len(rows)
 
     def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool, ceiling: float) -> Factorisation:
-        kernel, variance = self._kernel, data.slope
+        prior, variance = self._kernel.prior, data.slope
+        thetas, self._rival = np.array([self._kernel.theta, *([] if self._rival is None else [self._rival])]), None
         if self._last is not None:  # the same errors in the user's units, though their reference has moved
             last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
-            variance, theta = last.variance * ratio, kernel.theta.copy()
-            theta[kernel.prior.index(Error.RELATIVE)] += np.log(data.slope / (last.data.slope * ratio))
-            kernel = Kernel(kernel.prior, theta)
-        fit = factorise(kernel, replace(data, known=data.known / max(variance, 1e-30 * data.slope)))
+            variance = last.variance * ratio
+            thetas[:, prior.index(Error.RELATIVE)] += np.log(data.slope / (last.data.slope * ratio))
+        data = replace(data, known=data.known / max(variance, 1e-30 * data.slope))
+        fit = min((factorise(Kernel(prior, theta), data) for theta in thetas), key=lambda each: each.misfit)
         if doubt and fit.misfit < np.inf:
             fit = scan_noise(fit, ceiling)
         fit = tune(fit, _affordable(min(K("tun0", 1) + K("tun", 1) * fresh, K("tunmax", 12)), data))
@@ -205,17 +208,19 @@ def _affordable(evaluations: int, data: Data) -> int:
     return int(np.ceil(evaluations * min(1, CHEAP_POINTS / len(data.points)) ** 1.5))
 
 
-def _tame(rows: Indices, steps: Array, outputs: Array) -> tuple[Indices, Array, Array, float]:
-    """Drop blow-ups, and divide the outputs by a unit that keeps their squares from overflowing."""
-    changes = np.array([np.abs(each / 2 - outputs[-1] / 2).max() for each in outputs[:-1]])
-    size = float(np.abs(outputs[-1]).max())
+def _unusable(values: Array, incumbent: float) -> Array:
+    """Failures, and blow-ups, which are as good as failures. Most of the values may be either."""
+    changes = np.abs(values - incumbent)
+    notable = np.sort(changes[changes > 0])
+    usual = min(notable[len(notable) // 4], np.sqrt(BLOW_UP) * notable[0]) if notable.size else 0
+    return ~(changes <= BLOW_UP * max(usual, abs(incumbent)))
+
+
+def _unit(outputs: Array) -> float:
+    """A typical change from the last row. In this unit no square overflows."""
+    changes, size = np.array([np.abs(each - outputs[-1]).max() for each in outputs]), np.abs(outputs[-1]).max()
     notable = np.sort(changes[changes > 1e-14 * size])
-    unit = float(notable[len(notable) // 4]) if notable.size else size or 1.0
-    keep = changes <= BLOW_UP * unit
-    if not keep.all():
-        rows, steps, outputs = rows[keep], steps[keep], outputs[np.r_[keep, True]]
-    outputs /= unit
-    return rows, steps, outputs, unit
+    return float(notable[len(notable) // 4] if notable.size else size or 1)
 
 
 def _compress(outputs: Array) -> tuple[Array, Array]:

@@ -64,7 +64,7 @@ class TrustRegion:
             for _ in range(ATTEMPTS):
                 offers = self._offers(count - len(batch), len(batch))
                 for proposal in offers:
-                    self._task.snap(proposal)
+                    proposal.x[:] = self._task.snap(proposal.x)
                     known = key(proposal.x) in keys or not samples.is_new(proposal.x)
                     if known and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
                         self._withdraw(proposal)

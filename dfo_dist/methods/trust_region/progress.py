@@ -15,6 +15,7 @@ from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
 HARMLESS_NOISE = 1e-7  # of the objective: noise this small needs no check, and simply raises the tolerance
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
+PREDICTION_ERROR, TINY_ERROR = 0.05, 1e-14  # of a perturbation's effect, and of the decrease so far
 FAR = 1e20  # scales from the start
 
 
@@ -45,23 +46,29 @@ class Progress:
         """The effort since the last decrease that stood out from the fitted noise."""
         return self._audible.effort
 
-    def judge(self, batch: Batch, value: float, rows: list[int]) -> Status | None:
-        """Take in a new model, fitted after the descent's own points `rows` arrived."""
+    def judge(self, batch: Batch, value: float, asked: list[tuple[int, float]]) -> Status | None:
+        """Take in a new model, fitted after the samples `asked` arrived, each with the value predicted for it."""
         settings, samples, local, trials = self._settings, self._task.samples, batch.local, batch.trials
         size = min(abs(value), max(self._first_value - value, 0))
         small_gain = settings.ftol * size + 8 * EPSILON * abs(value) + min(local.noise, HARMLESS_NOISE * size)
-        small_step = max(settings.xtol, 4 * EPSILON) * (np.abs(local.x) + ZERO_VARIABLE * local.scale)
-        self._perturbations += sum(
-            samples.proposals[row].purpose != Purpose.TRIAL and np.isfinite(samples.values[row]) for row in rows
-        )
+        small_step = settings.xtol * np.minimum(np.abs(local.x) + ZERO_VARIABLE * local.scale, local.space.width)
+        small_step += 4 * EPSILON * (np.abs(local.x) + ZERO_VARIABLE * local.scale)
+        # Only a model that predicts its perturbations may say that nothing is left to gain. At a kink none can.
+        allowance = 10 * small_gain + TINY_ERROR * max(self._first_value - value, 0)
+        for row, predicted in asked:
+            if samples.proposals[row].purpose != Purpose.TRIAL and np.isfinite(actual := samples.values[row]):
+                foreseen = abs(actual - predicted) <= PREDICTION_ERROR * abs(actual - value) + allowance
+                self._perturbations = self._perturbations + 1 if foreseen else self._perturbations // 2
         if value < self._value - small_gain and (np.abs(local.x - self._x) > small_step).any():
             self._x, self._value, self._perturbations = local.x, value, 0
-        effort = len(rows) / max(len(local.x) + 1, batch.width)
+        effort = len(asked) / max(len(local.x) + 1, batch.width)
         self._slow.update(value, SLOW_SHARE * size, effort)
         self._audible.update(value, K("nprog", 0.3) * local.noise + small_gain, effort)
 
         gain = trials.gains.max() * local.value_unit
         little_step = bool((np.abs(trials.steps) * local.scale <= small_step).all())
+        if self._task.quantize is not None:  # or every step rounds to a point that is known
+            little_step |= all(samples.rows_at(self._task.snap(x)) for x in local.points(trials.steps))
         self.settled = (gain <= small_gain or little_step) and local.lengths(trials.steps[0]) < batch.radius / 2
         noisy = batch.noisy and local.noise > small_gain
         if local.model.least_squares and value == 0:

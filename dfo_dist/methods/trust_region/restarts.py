@@ -27,10 +27,9 @@ class Restart:
         space, rng = task.space, task.rng
         moves = directions(rng, count, space.n) * spread * (rng.uniform(0.5, 1.5, (count, 1)) if is_global else 1)
         points = reflect(centre, moves * (np.sqrt(space.n) if is_global else 1), space.lower, space.upper)
-        width = space.upper - space.lower
-        boxed = is_global & (width <= SMALL_BOX * np.maximum(space.scale, space.fallback))
+        boxed = is_global & (space.width <= SMALL_BOX * np.maximum(space.scale, space.fallback))
         points[:, boxed] = rng.uniform(space.lower[boxed], space.upper[boxed], (count, boxed.sum()))
-        self.spread = np.where(boxed, width / 3, spread)
+        self.spread = np.where(boxed, space.width / 3, spread)
         self.first_row = len(task.samples)
         self.rows: list[int] = []
         self._queue = [Proposal(x, Purpose.RESTART) for x in points]

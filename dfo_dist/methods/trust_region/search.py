@@ -110,7 +110,7 @@ class Search:
         task, settings = self._task, self._context.settings
         progress = Progress(task, settings, self._first_value, row)
         modeller = Modeller(task, self._context.checks, self._context.degree, settings.points, first_row)
-        radius *= K("r0ls" if task.least_squares else "r0", 1.0) * np.sqrt(task.space.n)
+        radius *= (K("r0ls", 1.0) if task.least_squares else K("r0", 0.6)) * np.sqrt(task.space.n)
         return Descent(task, self._context.checks, modeller, progress, row, self.scale, radius)
 
     def _is_known(self, descent: Descent) -> bool:

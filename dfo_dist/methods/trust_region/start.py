@@ -15,7 +15,7 @@ from dfo_dist.surrogates import Array
 NARROW, WIDE, SCATTERED = 0.02, 0.1, 0.24  # of the scales; mixed widths reveal curvature at once
 SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
 FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
-WIDENING, MOST_WIDENINGS = 30, 3
+WIDENING, MOST_WIDENINGS, FAR = 30, 3, 1e6
 
 
 class Start:
@@ -24,7 +24,7 @@ class Start:
     def __init__(self, task: Task, checks: NoiseChecks) -> None:
         self._task, self._checks, self.scale = task, checks, task.space.scale
         self._probes: dict[Proposal, int] = {}  # the variable that each one perturbs
-        self._unjudged: list[tuple[int, int | None]] = []  # variables, each with the sample that shows its effect
+        self._unjudged: list[tuple[int, int]] = []  # variables, each with the sample that shows its effect
         self._widenings = np.zeros(task.space.n, dtype=int)
         self._points = self._design()
         self.urgent = [Proposal(task.space.start, Purpose.START)]
@@ -53,9 +53,10 @@ class Start:
         return list(islice(self._points, max(count - len(self._checks.queue), 0)))
 
     def withdraw(self, proposal: Proposal) -> None:
-        """A perturbation fell on a known point, perhaps x0 itself if the objective rounds its input."""
-        if (variable := self._probes.pop(proposal, None)) is not None:
-            self._unjudged.append((variable, next(iter(self._task.samples.rows_at(proposal.x)), None)))
+        """A perturbation fell on a known point. If that is x0, the objective rounded it away."""
+        variable = self._probes.pop(proposal, None)
+        if variable is not None and (proposal.x == self._task.space.start).all():
+            self._widen(variable, 3 * self.scale[variable])
 
     def absorb(self, row: int) -> None:
         if (variable := self._probes.pop(self._task.samples.proposals[row], None)) is not None:
@@ -68,7 +69,7 @@ class Start:
             return
         unjudged, self._unjudged = self._unjudged, []
         for variable, row in unjudged:
-            rows = [origins[0], origins[0] if row is None else row]
+            rows = [origins[0], row]
             if np.isfinite(samples.values[rows]).all() and self._widenings[variable] < MOST_WIDENINGS:
                 before, after = samples.outputs(rows)
                 self._judge(variable, np.abs(after - before).max() / (NARROW * np.abs(before).max() + 1e-300))
@@ -76,9 +77,13 @@ class Start:
     def _judge(self, variable: int, effect: float) -> None:
         space, scale = self._task.space, self.scale[variable]
         if effect < FAINT and scale < SMALL_START * space.fallback[variable]:
-            scale = min(space.fallback[variable], scale / (effect + 1e-300))
+            self._widen(variable, min(space.fallback[variable], scale / (effect + 1e-300)))
         elif effect == 0 and (self.constant or scale < space.fallback[variable] / WIDENING):
-            scale = min(WIDENING * scale, space.upper[variable] - space.lower[variable])
+            self._widen(variable, WIDENING * scale)
+
+    def _widen(self, variable: int, scale: float) -> None:
+        space = self._task.space
+        scale = min(scale, space.width[variable], FAR * space.fallback[variable])
         if scale > 2 * self.scale[variable]:
             self._widenings[variable] += 1
             self.scale = np.where(np.arange(space.n) == variable, scale, self.scale)
@@ -90,7 +95,7 @@ class Start:
         for variable in range(n):
             yield self._moved(-K("h2", WIDE) * (np.arange(n) == variable))
         while True:
-            yield self._moved(K("h3", SCATTERED) * directions(self._task.rng, 1, n)[0])
+            yield self._moved(K("h3", 0.5) * K("h4", 1) ** self._task.rng.uniform(-1, 1) * directions(self._task.rng, 1, n)[0])
 
     def _probe(self, variable: int) -> Proposal:
         proposal = self._moved(K("h1", NARROW) * (np.arange(self._task.space.n) == variable))

@@ -35,9 +35,8 @@ class Training:
         if self._surrogate in ("rbf", "nn"):
             self._deliver = lambda steps: descent.suggest(local.points(steps))
             return self._step_job(descent, local)
-        job = descent.modeller.tuning_job(local)
-        self._deliver = lambda theta: descent.modeller.receive(job, theta)
-        return job
+        self._deliver = descent.modeller.receive
+        return descent.modeller.tuning_job(local)
 
     def receive(self, trained: Any) -> None:
         if trained is not None and self._deliver is not None:

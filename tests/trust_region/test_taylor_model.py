@@ -1,0 +1,109 @@
+"""The Taylor model's derivatives against differences, and its likelihood on each array library."""
+
+import numpy as np
+import pytest
+
+from dfo_dist.surrogates.algebra import TorchAlgebra
+from dfo_dist.surrogates.kernel import Error, Kernel, Prior
+from dfo_dist.surrogates.likelihood import GPU_POINTS, Data, Factorisation, TuningJob, scan_noise, tune
+from dfo_dist.surrogates.taylor import TaylorModel
+
+N = 3
+
+
+def outputs(points):
+    x, y, z = points.T
+    return np.column_stack([np.sin(x + y) + z**2 + 1, np.exp(x) * z - 2])
+
+
+def data_of(function, count, rng):
+    points = rng.uniform(-0.6, 0.6, (count, N))
+    values = function(np.vstack([points, np.zeros(N)]))
+    return Data(points, values[:-1] - values[-1], (values**2).sum(axis=1), np.zeros(count + 1)), values[-1]
+
+
+def random_kernel(rng, degree=6):
+    """With errors large enough to matter, which also keeps differences of the likelihood accurate."""
+    prior = Prior.build(N, degree)
+    theta = prior.mean + 0.3 * rng.standard_normal(prior.mean.size)
+    turn = theta[-N * N :].reshape(N, N)
+    turn[:] = (turn + turn.T) / 2
+    theta[[prior.index(error) for error in Error]] = -7
+    return Kernel(prior, theta)
+
+
+@pytest.mark.parametrize("degree", [1, 2, 6])
+def test_the_likelihood_gradient_matches_differences(degree):
+    rng = np.random.default_rng(degree)
+    data, kernel = data_of(outputs, 25, rng)[0], random_kernel(rng, degree)
+    gradient = Factorisation(kernel, data).gradient()
+    for _ in range(5):
+        move = 1e-5 * (random_kernel(rng, degree).theta - random_kernel(rng, degree).theta)
+        move[kernel.prior.count - len(Error) : kernel.prior.count] = 1e-5 * rng.standard_normal(len(Error))
+        above, below = (Factorisation(Kernel(kernel.prior, kernel.theta + each), data).misfit for each in (move, -move))
+        assert gradient @ move == pytest.approx((above - below) / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("least_squares", [False, True])
+def test_the_derivatives_match_differences(least_squares):
+    rng = np.random.default_rng(0)
+    data, centre = data_of(lambda points: outputs(points)[:, : 1 + least_squares], 20, rng)
+    carried = None if least_squares else np.diag([1.0, 2, 3])
+    model = TaylorModel(Factorisation(random_kernel(rng), data), centre, least_squares, carried)
+    point, moves = rng.uniform(-0.4, 0.4, (1, N)), 1e-4 * np.eye(N)
+    exact = model.derivatives(point, with_covariance=True)
+
+    (above, above_variance), (below, below_variance) = model.predict(point + moves), model.predict(point - moves)
+    np.testing.assert_allclose(exact.gradient[0], (above - below) / 2e-4, rtol=1e-5)
+    np.testing.assert_allclose(exact.variance_gradient[0], (above_variance - below_variance) / 2e-4, rtol=1e-4)
+    slopes = [model.derivatives(point + each, with_covariance=False).gradient for each in (moves, -moves)]
+    np.testing.assert_allclose((exact.gauss_newton + exact.curvature)[0], (slopes[0] - slopes[1]) / 2e-4, atol=1e-5)
+    differences = np.hstack([np.eye(N), -np.eye(N)]) / 2e-4
+    joint = model.covariance(np.vstack([point + moves, point - moves]))[0] * model.fit.variance
+    np.testing.assert_allclose(exact.slope_covariance[0], differences @ joint @ differences.T, rtol=1e-2, atol=1e-7)
+
+
+def test_tuning_recovers_a_polynomial_far_from_its_data():
+    def quadratic(points):
+        return (points @ [1.0, -2, 0.5] + (points @ [1.0, 1, 0]) ** 2 + 3 * points[:, 2] ** 2)[:, None]
+
+    data, centre = data_of(quadratic, 25, np.random.default_rng(1))
+    prior, far = Prior.build(N, 6), np.array([[3.0, -2, 2]])
+    untuned = Factorisation(Kernel(prior, prior.mean), data)
+    errors = [
+        abs(TaylorModel(fit, centre, False).predict(far)[0][0] - quadratic(far)[0, 0])
+        for fit in (untuned, tune(untuned, 60))
+    ]
+    assert errors[1] < 1e-3 < errors[0]
+
+
+def test_the_likelihood_finds_the_noise():
+    rng = np.random.default_rng(2)
+    data = data_of(lambda points: outputs(points)[:, :1] + 0.01 * rng.standard_normal((len(points), 1)), 150, rng)[0]
+    prior = Prior.build(N, 6)
+    fit = tune(scan_noise(Factorisation(Kernel(prior, prior.mean), data), np.inf), 40)
+    assert np.sqrt(fit.centre_noise * fit.variance) == pytest.approx(0.01, rel=0.3)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+def test_pytorch_gives_the_same_likelihood(device):
+    rng = np.random.default_rng(3)
+    data, kernel = data_of(outputs, 40, rng)[0], random_kernel(rng)
+    ours, theirs = Factorisation(kernel, data), Factorisation(kernel, data, TorchAlgebra(device))
+    assert theirs.misfit == pytest.approx(ours.misfit, rel=1e-9)
+    np.testing.assert_allclose(theirs.gradient(), ours.gradient(), rtol=1e-6, atol=1e-8)
+
+
+def test_a_tuning_job_improves_the_likelihood(device):
+    rng = np.random.default_rng(4)
+    data, kernel = data_of(outputs, GPU_POINTS, rng)[0], random_kernel(rng)
+    theta = TuningJob(kernel, data, 3).run({}, device)
+    assert Factorisation(Kernel(kernel.prior, theta), data).misfit < Factorisation(kernel, data).misfit - 1
