@@ -157,7 +157,7 @@ class Descent:
 
     def _prepare(self, search: Search, step: Request, spare: int) -> int:
         """Send a step's perturbations with it if they fit, which saves a round if it wins. Return the workers taken."""
-        if search.stencil.level != FORWARD or spare <= step.x.size:
+        if search.stencil.level != FORWARD or spare < step.x.size:
             return 0
         self._differences.send(step.x, FORWARD, 1)
         search.prepared.append(step)

@@ -1,0 +1,1 @@
+"""Benchmarks of the finite-difference method and its surrogates."""
