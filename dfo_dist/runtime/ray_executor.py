@@ -26,6 +26,7 @@ from dfo_dist.surrogates import TrainingJob
 WARMING_STALL = 5.0  # seconds without a new worker, after which the run begins with those it has
 WARMING_LIMIT = 20.0  # seconds in all
 TRAINER_DELAY = 0.1  # seconds after the first batch went out: by then no warm worker that it needs is free to take
+LOOK, QUICK_LOOK = 0.1, 0.005  # seconds between looks at the tasks: usually, and while a job waits for one to begin
 _LOSSES = (exceptions.NodeDiedError, exceptions.ObjectLostError, exceptions.LocalRayletDiedError)
 
 
@@ -45,6 +46,7 @@ class RayExecutor(RealExecutor):
         self._parcel.pack()
         self._need = dict(options.resources or {})
         self._tasks: dict[Evaluation, _Task] = {}
+        self._job: TrainingJob | None = None
         self._trainer_due, self._next_look = math.inf, 0.0
 
     def launch(self) -> None:
@@ -89,18 +91,18 @@ class RayExecutor(RealExecutor):
         self._trainer_due = min(self._trainer_due, self.now() + TRAINER_DELAY)
 
     def train(self, job: TrainingJob) -> None:
-        self._job_sent = self.now()
+        self._job, self._job_sent, self._next_look = job, self.now(), 0.0
         self._trainer_due = min(self._trainer_due, self._job_sent + TRAINER_DELAY)
-        self._trainer.train(job)
 
     def wait(self, until: float) -> Iterator[Event]:
         yield from super().wait(min(until, self._next_look))
         self._cluster.refresh()
+        if self.now() >= self._next_look:
+            yield from self._look_at_tasks()
+            self._hand_over_job()
+            self._next_look = self.now() + (LOOK if self._job is None else QUICK_LOOK)
         if self.now() >= self._trainer_due and (trained := self._trainer.poll()) is not None:
             yield self._fitted(self._job_sent, trained)
-        if self.now() >= self._next_look:
-            self._next_look = self.now() + TICK / 2
-            yield from self._look_at_tasks()
 
     def cancel(self) -> list[Evaluation]:
         ended = [self._end(evaluation, Report(Outcome.CANCELLED)) for evaluation in list(self._tasks)]
@@ -127,6 +129,13 @@ class RayExecutor(RealExecutor):
                     last_new = last_new if name in seen else time.monotonic()
                     seen.add(name)
         ray.wait(wave, num_returns=len(wave), timeout=TICK)
+
+    def _hand_over_job(self) -> None:
+        """Evaluations go first: a job is held until one of them runs, so that it never competes with their start."""
+        under_way = not self._tasks or any(task.begun for task in self._tasks.values())
+        if self._job is not None and (under_way or self.now() >= self._job_sent + LOOK):
+            self._trainer.train(self._job)
+            self._job = None
 
     def _finished(self, evaluation: Evaluation) -> Evaluation | None:
         task = self._tasks.pop(evaluation, None)

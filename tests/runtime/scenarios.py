@@ -41,7 +41,7 @@ signal.pause()
 def add_node(cpus, hidden):
     """A loopback node, as `ray.cluster_utils` makes them, that cannot see the folder `hidden`.
 
-    Returns a process on whose SIGTERM it shuts down in good order, and a guard over all of its processes.
+    Returns its first process, and a guard over all of its processes.
     """
     guard, address = Watchdog().guard, ray.get_runtime_context().gcs_address
     hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
@@ -80,7 +80,8 @@ def nodes_come_and_go():
             stopping, _ = add_node(1, code)
             wait_until(lambda: method.task.workers == 4)
             lose(crashing.kill, running=4, left=2)
-            lose(stopping.terminate, running=2, left=1)
+            raylet = next(child for child in psutil.Process(stopping.pid).children() if child.name() == "raylet")
+            lose(raylet.terminate, running=2, left=1)
             calls = len(counted.calls)
             wait_until(lambda: len(counted.calls) > calls + 3)
             finished.set()
