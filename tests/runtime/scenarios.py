@@ -20,6 +20,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 import dfo_dist
+from dfo_dist.runtime.folder import Folder
 from dfo_dist.runtime.ray_start import embedded
 from dfo_dist.runtime.watchdog import Watchdog, marking
 from tests.runtime.support import ROOT, Counted, Job, bowl, column, sampling, script, wait_until
@@ -67,10 +68,14 @@ def nodes_come_and_go():
 
     def lose(kill, running, left):
         hold.touch()
-        wait_until(lambda: len(counted.calls) - dfo_dist.load("run").nfev == running and not time.sleep(0.5))
+        time.sleep(1)
+        wait_until(lambda: len(counted.calls) - sum(map(len, Folder("run").read_journal().batches)) == running)
+        time.sleep(0.5)
         kill()
         wait_until(lambda: method.task.workers == left)
         hold.unlink()
+        calls = len(counted.calls)
+        wait_until(lambda: len(counted.calls) > calls + 6)
 
     def upset():
         try:
@@ -82,8 +87,6 @@ def nodes_come_and_go():
             lose(crashing.kill, running=4, left=2)
             raylet = next(child for child in psutil.Process(stopping.pid).children() if child.name() == "raylet")
             lose(raylet.terminate, running=2, left=1)
-            calls = len(counted.calls)
-            wait_until(lambda: len(counted.calls) > calls + 3)
             finished.set()
         finally:
             os.kill(os.getpid(), signal.SIGINT)
