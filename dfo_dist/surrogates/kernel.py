@@ -65,20 +65,26 @@ class Prior:
             (error[Error.WILD], K("chg", -20.0), K("schg", 8.0), 4.0),
         ]
         design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
-        turn = K("sS", 0.35) / max(1, n / 10) ** K("sSn", 0.5)
+        turn = K("sS", 0.27) / max(1, n / 10) ** K("sSn", 0.5)
         return cls(
             n,
             degree,
             separable,
             design.T,
             np.r_[mean, np.zeros(n + n * n)],
-            np.r_[spread, np.full(n, K("sa", 2.0)), np.full(n * n, turn)],
+            np.r_[spread, np.full(n, K("sa", 1.6)), np.full(n * n, turn)],
             np.r_[stride, np.full(n, K("prea", 0.6)), np.full(n * n, turn * K("preS", 0.5))],
         )
 
     @property
     def count(self) -> int:
         return self.design.shape[1]
+
+    def expecting(self, error: Error, log_weight: float, spread: float) -> "Prior":
+        """The prior after this error's weight has been measured."""
+        mean, spreads = self.mean.copy(), self.spread.copy()
+        mean[self.index(error)], spreads[self.index(error)] = log_weight, spread
+        return replace(self, mean=mean, spread=spreads)
 
     def index(self, error: Error) -> int:
         """Where in θ the logarithm of this error's weight is."""
@@ -91,7 +97,7 @@ class Kernel:
     def __init__(self, prior: Prior, theta: Array) -> None:
         self.prior, self.theta = prior, theta
         self.weights = np.exp(np.clip(prior.design @ theta[: prior.count], -200, 200))
-        self.mixed = np.r_[0, self.weights[: prior.degree]]  # polynomial coefficients
+        self.mixed = np.append(0, self.weights[: prior.degree])  # polynomial coefficients
         self.omitted = float(self.weights[prior.degree])
         self.separable = self.weights[prior.degree + 1 : -len(Error) - 1]
         self.bowl = float(self.weights[-len(Error) - 1])
@@ -109,6 +115,8 @@ class Kernel:
     @cached_property
     def metric(self) -> Array:
         """`frame` with its determinant set to 1. The length of u is that of `u @ metric`."""
+        if K('trace', 1):
+            return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
         return self.frame / np.exp(np.log(self.stretch).mean() + self._logs.mean())
 
     @cached_property
@@ -134,5 +142,5 @@ class Kernel:
         half_gaps = (self._logs[:, None] - self._logs) / 2 + 1e-30
         exp_slopes = np.exp((self._logs[:, None] + self._logs) / 2) * np.sinh(half_gaps) / half_gaps  # Daleckii–Krein
         by_log_turn = self._axes @ (self._axes.T @ by_turn @ self._axes * exp_slopes) @ self._axes.T
-        gradient = np.r_[by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2]
+        gradient = np.concatenate([by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2])
         return gradient + (self.theta - self.prior.mean) / self.prior.spread**2

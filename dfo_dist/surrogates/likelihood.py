@@ -78,7 +78,7 @@ class Factorisation:
         self.centre_errors = kernel.errors * [1, relative[-1], 0, 0]  # the incumbent's own error is in every change
         self.centre_noise = float(self.centre_errors.sum() + data.known[-1])
 
-        gram = horner(np.r_[self.centre_noise, kernel.mixed[1:]], self._inner)
+        gram = horner(np.append(self.centre_noise, kernel.mixed[1:]), self._inner)
         gram += self.features @ self.features.T
         diagonal(gram)[:] += algebra.array(self._errors.sum(axis=0) + self._omitted + data.known[:-1])
         diagonal(gram)[:] *= 1 + jitter
@@ -112,7 +112,7 @@ class Factorisation:
         by_columns = host((pulls * self.features).sum(0))
         by_features = by_columns[:-1].reshape(-1, kernel.prior.n)[1:]
         by_errors = self._errors @ own + self.centre_errors * float(excess.sum())
-        by_weights = np.r_[by_mixed, self._omitted @ own, by_features.sum(axis=1), by_columns[-1], by_errors]
+        by_weights = np.concatenate([by_mixed, [self._omitted @ own], by_features.sum(axis=1), by_columns[-1:], by_errors])
 
         excess *= horner(derivative(kernel.mixed), self._inner)
         own_slope = (degree + 1) * kernel.omitted * self._squares**degree + kernel.errors[Error.ROUGH]

@@ -23,8 +23,8 @@ def solve_trials(local: Local, width: int, radius: float, typical_gain: float) -
     n, ls = len(local.x), local.model.least_squares
     count = trial_count(width, n)
     count = min(count + 2 * (count > 1), max(4, 600 // n))
-    boldness = np.array(K("lvls" if ls else "lvsc", [0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5, 3.5, -1.5]))[:count]
-    cautions = (K("kls", 1.0) if ls else K("ksc", 0.5)) * K("kb", 3.0) ** -boldness
+    boldness = np.array(K("lvls", [0, 2, -1, 4, -2, 1, -0.5, 6, 0.5, -3]) if ls else K("lvsc", [0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5]))[:count]
+    cautions = (K("kls", 1.0) if ls else K("ksc", 0.9)) * K("kb", 3.0) ** -boldness
     radii = radius * K("rb", 2.5) ** boldness
     return Subproblems(local.model, local.region, radii, cautions, typical_gain / local.value_unit).solve()
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.diagnostics import ignored_variables
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import Batch, solve_trials
@@ -134,6 +135,7 @@ class Descent:
         """Which variables have run far from their start to where they no longer matter: onto a plateau."""
         space = self._task.space
         far = (np.abs(self.x - space.start) > 2 * space.scale) & (self.x > space.lower) & (self.x < space.upper)
+        far &= ~np.isin(space.free, ignored_variables(space, self._task.samples))
         return far & (self._effects() <= K("strand", 1e-6) * abs(self.value))
 
     @property
@@ -209,7 +211,8 @@ class Descent:
                 continue
             if row == self.row != before and (expected.gain > 0 or not K("geokeep", 0)):
                 agreement = (expected.base - self.value + allowance) / max(expected.gain, 1e-300)
-                growth = K("g1", 2.3) if agreement > 0.6 else K("g2", 1.5) if agreement > 0.1 else K("g3", 1.0)
+                growth = K("g1", 2.3) if agreement > 0.6 else K("g2", 1.3) if agreement > 0.1 else K("g3", 1.0)
+                growth = max(growth, min((K('acc', 0.1) / (abs(1 - agreement) + 1e-9)) ** 0.5, K('gmax', 20)))
                 floor = K("nfl", 0.8) if noisy else K("fl", 0.5)
                 self.radius = max(growth * expected.length, expected.radius * floor**pace)
                 self._failed = False

@@ -89,6 +89,7 @@ class Modeller:
         prior = Prior.build(task.space.n, degree)
         self._kernel = Kernel(prior, prior.mean)
         self._rows = np.zeros(0, dtype=np.intp)  # of the last window
+        self._informed = False  # of the noise that a check has measured
         self._rival: Array | None = None
         self._last: Local | None = None
         self._hessian: Array | None = None  # by the user's variables, in the user's units
@@ -192,6 +193,11 @@ class Modeller:
             last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
             variance = last.variance * ratio
             thetas[:, prior.index(Error.RELATIVE)] += np.log(data.slope / (last.data.slope * ratio))
+        if self._checks.share is not None and K("nsd", 4):
+            measured = 2 * np.log(self._checks.share) + np.log(data.slope / max(variance, 1e-30 * data.slope))
+            prior = prior.expecting(Error.RELATIVE, measured, K("nsd", 4))
+            if not self._informed:
+                thetas[:, prior.index(Error.RELATIVE)], self._informed = measured, True
         data = replace(data, known=data.known / max(variance, 1e-30 * data.slope))
         fit = min((factorise(Kernel(prior, theta), data) for theta in thetas), key=lambda each: each.misfit)
         if doubt and fit.misfit < np.inf:

@@ -25,6 +25,7 @@ class NoiseChecks:
         self._task = task
         self.random = bool(task.noise)
         self.rough = False
+        self.share: float | None = None  # the noise that a check found, as a share of the outputs
         self.ceiling = NEGLIGIBLE if task.noise is False else UNCHECKED  # on noise not yet found, as a share of the outputs
         self.queue: list[Proposal] = []
         self._repeated = task.noise is not None
@@ -58,7 +59,10 @@ class NoiseChecks:
         if first != row and self._task.noise is None and np.isfinite(samples.values[[first, row]]).all():
             pair = samples.outputs([first, row])
             self._repeated = True
-            self.random |= bool(np.abs(pair[0] - pair[1]).max() > NEGLIGIBLE * np.abs(pair).max())
+            pair /= np.abs(pair).max() or 1
+            share = np.linalg.norm(pair[0] - pair[1]) / (np.linalg.norm(pair) or 1)
+            if share > NEGLIGIBLE and not self.random:
+                self.random, self.share = True, float(share)
         if samples.proposals[row] in self._line:
             self._line[samples.proposals[row]] = row
             rows = [each for each in self._line.values() if each is not None]
@@ -86,4 +90,5 @@ class NoiseChecks:
         second, third = (np.median(np.linalg.norm(np.diff(outputs, k, axis=0), axis=1)) for k in (2, 3))
         share = third / np.sqrt(20) / (np.linalg.norm(outputs, axis=1).max() + 1e-300)
         self.rough = bool(third > second / 4 and share > max(CONFIRMING * self._suspected, NEGLIGIBLE))
+        self.share = share if self.rough else self.share
         self.ceiling = float(np.clip(share, NEGLIGIBLE, UNCHECKED))

@@ -16,6 +16,7 @@ ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absol
 HARMLESS_NOISE = 1e-7  # of the objective: noise this small needs no check, and simply raises the tolerance
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
 PREDICTION_ERROR, TINY_ERROR = 0.05, 1e-14  # of a perturbation's effect, and of the decrease so far
+SHORT_STEP = 1e-4
 FAR = 1e20  # scales from the start
 
 
@@ -51,6 +52,8 @@ class Progress:
         settings, samples, local, trials = self._settings, self._task.samples, batch.local, batch.trials
         size = min(abs(value), max(self._first_value - value, 0))
         small_gain = settings.ftol * size + 8 * EPSILON * abs(value) + min(local.noise, HARMLESS_NOISE * size)
+        if (np.abs(trials.steps[0]) <= SHORT_STEP).all():  # a zero minimum has no size to be relative to
+            small_gain += settings.ftol**2 * 1e-2 * max(self._first_value - value, 0)
         small_step = settings.xtol * np.minimum(np.abs(local.x) + ZERO_VARIABLE * local.scale, local.space.width)
         small_step += 4 * EPSILON * (np.abs(local.x) + ZERO_VARIABLE * local.scale)
         # Only a model that predicts its perturbations may say that nothing is left to gain. At a kink none can.
@@ -69,7 +72,10 @@ class Progress:
         little_step = bool((np.abs(trials.steps) * local.scale <= small_step).all())
         if self._task.quantize is not None:  # or every step rounds to a point that is known
             little_step |= all(samples.rows_at(self._task.snap(x)) for x in local.points(trials.steps))
-        self.settled = (gain <= small_gain or little_step) and local.lengths(trials.steps[0]) < batch.radius / 2
+        length = float(local.lengths(trials.steps[0]))
+        # A step that the radius cuts short says little, unless the slope along it is negligible too.
+        unhindered = length < batch.radius / 2 or trials.gains[0] * local.value_unit <= 10 * length * small_gain
+        self.settled = (gain <= small_gain or little_step) and unhindered
         noisy = batch.noisy and local.noise > small_gain
         if local.model.least_squares and value == 0:
             return Status.SMALL_OBJECTIVE

@@ -110,7 +110,7 @@ class Search:
         task, settings = self._task, self._context.settings
         progress = Progress(task, settings, self._first_value, row)
         modeller = Modeller(task, self._context.checks, self._context.degree, settings.points, first_row)
-        radius *= (K("r0ls", 1.0) if task.least_squares else K("r0", 0.6)) * np.sqrt(task.space.n)
+        radius *= (K("r0ls", 1.0) if task.least_squares else K("r0", 0.5)) * np.sqrt(task.space.n)
         return Descent(task, self._context.checks, modeller, progress, row, self.scale, radius)
 
     def _is_known(self, descent: Descent) -> bool:
@@ -134,8 +134,8 @@ class Search:
             return
         self._fruitless = 0 if fruitful else self._fruitless + 1
         self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
-        if before is None or descent.value <= before.value + error:  # in a tie, the later one has seen more
-            self._ended = descent
+        if before is None or fruitful or (descent.value <= before.value + (error or margin) and _converged(descent)):
+            self._ended = descent  # in a tie, the later one has seen more
 
     def _size(self, value: float) -> float:
         return min(abs(value), abs(self._first_value - value))
@@ -184,6 +184,10 @@ class Search:
         if self._context.seek_global and outcome.success and outcome is not Status.SMALL_OBJECTIVE and self.restarts:
             return Status.FRUITLESS_RESTARTS
         return outcome
+
+
+def _converged(descent: Descent) -> bool:
+    return descent.outcome is not None and descent.outcome.success
 
 
 def useful_workers(n: int) -> int:

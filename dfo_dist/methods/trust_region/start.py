@@ -1,7 +1,7 @@
 """The first points: x0, a perturbation of each variable, and wider ones for the workers left over."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -46,11 +46,11 @@ class Start:
             return False
         return not self.constant or (not awaited and len(samples) > 3 * n + 2)
 
-    def propose(self, count: int) -> list[Proposal]:
+    def propose(self, wanted: int) -> list[Proposal]:
         n = self._task.space.n
-        if count > 2 * n + 1:  # a worker can be spared to look for noise
+        if wanted > 2 * n + 1:  # a worker can be spared to look for noise
             self._checks.repeat(self._task.space.start)
-        return list(islice(self._points, max(count - len(self._checks.queue), 0)))
+        return list(islice(self._points, max(wanted - len(self._checks.queue), 0)))
 
     def withdraw(self, proposal: Proposal) -> None:
         """A perturbation fell on a known point. If that is x0, the objective rounded it away."""
@@ -94,8 +94,9 @@ class Start:
         yield from map(self._probe, range(n))
         for variable in range(n):
             yield self._moved(-K("h2", WIDE) * (np.arange(n) == variable))
-        while True:
-            yield self._moved(K("h3", 0.5) * K("h4", 1) ** self._task.rng.uniform(-1, 1) * directions(self._task.rng, 1, n)[0])
+        for drawn in count():  # the more workers there are, the more scales they can cover
+            variety = min(1 + drawn / (2 * n + 10), K("h4", 5))
+            yield self._moved(K("h3", 0.6) * variety ** self._task.rng.uniform(-1, 1) * directions(self._task.rng, 1, n)[0])
 
     def _probe(self, variable: int) -> Proposal:
         proposal = self._moved(K("h1", NARROW) * (np.arange(self._task.space.n) == variable))
