@@ -158,14 +158,19 @@ def _drive(planner: Planner, executor: Executor, record: Record, options: Option
     result = optimizer.result()
     slots = min(executor.capacity(), optimizer.workers)
     record.tick(executor.now(), slots)
+    progress.close(record, slots)
+    return _conclude(result, executor, record)
+
+
+def _conclude(result: Result, executor: Executor, record: Record) -> Result:
+    """Release the workers, which counts as start-up, and close the accounts."""
     executor.close()
     record.accounts.startup += executor.now() - record.accounts.wall
     record.accounts.wall = executor.now()
     result.nit = record.accounts.iterations = record.accounts.iterations + result.nit
     result.trainer = executor.trainer
-    progress.close(record, slots)
-    if result.status is Status.OBJECTIVE_FAILED and history.first_error:
-        result.message += f" The first failure:\n{history.first_error}"
+    if result.status is Status.OBJECTIVE_FAILED and record.history.first_error:
+        result.message += f" The first failure:\n{record.history.first_error}"
         log.warning("%s", result.message)
     return record.complete(result)
 

@@ -76,6 +76,7 @@ class Driver:
             self._running.clear()
             for evaluation in self._executor.cancel():
                 self._keep(evaluation)
+            self._record.sync()
         while self._solving:
             self._take_events(math.inf)
         self._planner.optimizer.stop(self._status)
@@ -155,6 +156,8 @@ class Driver:
         elif report.outcome is Outcome.OK:
             self._pace.observe(evaluation)
         self._keep(evaluation)
+        if self._executor.serial:  # the solver would be in the way
+            self._record.sync()
 
     def _keep(self, evaluation: Evaluation) -> None:
         if self._executor.interrupted and evaluation.report.outcome is Outcome.FAILED:

@@ -1,5 +1,6 @@
 """The evaluations of a run: one record each, and the Arrow table that they make."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -88,11 +89,13 @@ class History:
         return pa.Table.from_batches(self.batches(), self.schema)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        yield from self._earlier
-        width = self._n + max((e.report.output.size for e in self._new if e.report.output is not None), default=0)
+        return itertools.chain(self._earlier, self.batches_of(self._new))
+
+    def batches_of(self, evaluations: Sequence[Evaluation]) -> Iterator[pa.RecordBatch]:
+        width = self._n + max((e.report.output.size for e in evaluations if e.report.output is not None), default=0)
         step = max(1, BATCH_BYTES // (8 * width))
-        for first in range(0, len(self._new), step):
-            yield self.batch(self._new[first : first + step])
+        for first in range(0, len(evaluations), step):
+            yield self.batch(evaluations[first : first + step])
 
     def batch(self, evaluations: Sequence[Evaluation]) -> pa.RecordBatch:
         reports = [evaluation.report for evaluation in evaluations]

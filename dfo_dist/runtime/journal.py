@@ -1,4 +1,4 @@
-"""The durable history: an Arrow IPC file that grows by one record batch for each evaluation.
+"""The durable history: an Arrow IPC file that grows by a record batch whenever evaluations finish.
 
 Such a file is a stream of batches followed by an index. Only the stream is read here, so a file that is being
 written, or whose writer was killed, reads like any other. Each batch's metadata has a checksum and the accounts.
@@ -36,7 +36,6 @@ class Journal:
         self.appended = 0
         self._accounts, self._fits = accounts, 0
         self._empty = pa.RecordBatch.from_pylist([], schema)
-        self._synced = True
         with replacing(path) as draft, contextlib.ExitStack() as on_error:
             self._file = on_error.enter_context(open(draft, "wb"))
             self._writer = pa.ipc.new_file(self._file, schema)
@@ -52,9 +51,7 @@ class Journal:
         self.appended += 1
 
     def sync(self) -> None:
-        if not self._synced:
-            os.fsync(self._file.fileno())
-            self._synced = True
+        os.fsync(self._file.fileno())
 
     def close(self) -> None:
         """Write the last accounts, and the index that other readers need."""
@@ -71,7 +68,6 @@ class Journal:
 
     def _write(self, batch: pa.RecordBatch) -> None:
         accounts = json.dumps({**vars(self._accounts), "fits": self._accounts.fits[self._fits :]}).encode()
-        self._synced = False
         self._writer.write_batch(batch, {"accounts": accounts, "crc32": _checksum(batch, accounts)})
         self._file.flush()
         self._fits = len(self._accounts.fits)

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,14 +28,27 @@ WARMING_STALL = 5.0  # seconds without a new worker, after which the run begins 
 WARMING_LIMIT = 20.0  # seconds in all
 TRAINER_DELAY = 0.1  # seconds after the first batch went out: by then no warm worker that it needs is free to take
 LOOK, QUICK_LOOK = 0.1, 0.005  # seconds between looks at the tasks: usually, and while a job waits for one to begin
+BRIEF = 0.02  # seconds: announcing a task's start doubles Ray's cost, which matters for evaluations this short
 _LOSSES = (exceptions.NodeDiedError, exceptions.ObjectLostError, exceptions.LocalRayletDiedError)
 
 
 @dataclass
 class _Task:
-    stream: Any  # gives a Begun, then a Report
+    source: Any  # a stream of a Begun and a Report, or a reference to the Report alone
     begun: Begun | None = None
     deadline: float = math.inf
+
+    @property
+    def announces(self) -> bool:
+        return not isinstance(self.source, ray.ObjectRef)
+
+    def references(self, ended: bool) -> Iterator[Any]:
+        """What has come, without waiting."""
+        if not self.announces:
+            yield from [self.source] if ended else ray.wait([self.source], timeout=0)[0]
+        else:
+            while (ended or self.source.next_ready()) and (reference := next(self.source, None)) is not None:
+                yield reference
 
 
 class RayExecutor(RealExecutor):
@@ -46,6 +60,7 @@ class RayExecutor(RealExecutor):
         self._parcel.pack()
         self._need = dict(options.resources or {})
         self._tasks: dict[Evaluation, _Task] = {}
+        self._brief = False  # whether the last evaluation was
         self._job: TrainingJob | None = None
         self._trainer_due, self._next_look = math.inf, 0.0
 
@@ -71,7 +86,8 @@ class RayExecutor(RealExecutor):
             "max_calls": 0,  # by default a worker with a GPU would exit after each task
             "enable_task_events": False,
         }
-        self._evaluate: Any = ray.remote(**shape)(ray_remote.evaluate)
+        self._announcing: Any = ray.remote(**shape)(ray_remote.announce_and_evaluate)
+        self._silent: Any = ray.remote(**shape)(ray_remote.evaluate)
         self._warm_up(ray.remote(**shape)(ray_remote.warm))
 
     @property
@@ -85,9 +101,10 @@ class RayExecutor(RealExecutor):
         self._cluster.request(count)
 
     def submit(self, evaluation: Evaluation, best: float) -> None:
-        stream = self._evaluate.remote(self._assignment, evaluation.x.tobytes(), best)
-        self._tasks[evaluation] = _Task(stream)
-        self._when_done(stream.completed().future(), lambda _: self._finished(evaluation))
+        function = self._silent if self._brief and self._objective.timeout is None else self._announcing
+        task = self._tasks[evaluation] = _Task(function.remote(self._assignment, evaluation.x.tobytes(), best))
+        end = task.source.completed() if task.announces else task.source
+        self._when_done(end.future(), lambda done: self._finished(evaluation, done))
         self._trainer_due = min(self._trainer_due, self.now() + TRAINER_DELAY)
 
     def train(self, job: TrainingJob) -> None:
@@ -105,8 +122,8 @@ class RayExecutor(RealExecutor):
             yield self._fitted(self._job_sent, trained)
 
     def cancel(self) -> list[Evaluation]:
-        ended = [self._end(evaluation, Report(Outcome.CANCELLED)) for evaluation in list(self._tasks)]
-        return [evaluation for evaluation in ended if evaluation.report.worker is not None]
+        ended = {self._end(e, Report(Outcome.CANCELLED)): task for e, task in list(self._tasks.items())}
+        return [evaluation for evaluation, task in ended.items() if task.begun or not task.announces]
 
     def _warm_up(self, warm: Any) -> None:
         """Start the workers and load the objective on them, so that the first batch starts as one."""
@@ -132,16 +149,18 @@ class RayExecutor(RealExecutor):
 
     def _hand_over_job(self) -> None:
         """Evaluations go first: a job is held until one of them runs, so that it never competes with their start."""
-        under_way = not self._tasks or any(task.begun for task in self._tasks.values())
+        under_way = not self._tasks or any(task.begun or not task.announces for task in self._tasks.values())
         if self._job is not None and (under_way or self.now() >= self._job_sent + LOOK):
             self._trainer.train(self._job)
             self._job = None
 
-    def _finished(self, evaluation: Evaluation) -> Evaluation | None:
+    def _finished(self, evaluation: Evaluation, done: Future[Any]) -> Evaluation | None:
         task = self._tasks.pop(evaluation, None)
         if task is None:
             return None
-        report = self._read(task, block=True) or Report(Outcome.FAILED, "The worker ended without a result.")
+        report = None if task.announces or done.exception() else done.result()
+        report = report or self._read(task, ended=True) or Report(Outcome.FAILED, "The worker gave no result.")
+        self._brief = report.seconds is not None and report.seconds < BRIEF
         return self._landed(evaluation, _signed(report, task.begun))
 
     def _look_at_tasks(self) -> Iterator[Evaluation]:
@@ -154,7 +173,7 @@ class RayExecutor(RealExecutor):
             if task.begun is not None:
                 if self.now() >= task.deadline:
                     yield self._end(evaluation, worker.timed_out(limit))
-            elif (report := self._read(task, block=False)) is not None:
+            elif task.announces and (report := self._read(task, ended=False)) is not None:
                 del self._tasks[evaluation]
                 yield self._landed(evaluation, _signed(report, task.begun))
             else:
@@ -163,14 +182,14 @@ class RayExecutor(RealExecutor):
     def _end(self, evaluation: Evaluation, otherwise: Report) -> Evaluation:
         """Kill the task's worker, whose watchdog kills the rest, unless the result has just come."""
         task = self._tasks.pop(evaluation)
-        report = self._read(task, block=False)
+        report = self._read(task, ended=False)
         if report is None:
-            ray.cancel(task.stream, force=True)
+            ray.cancel(task.source, force=True)
         return self._landed(evaluation, _signed(report or otherwise, task.begun))
 
-    def _read(self, task: _Task, block: bool) -> Report | None:
+    def _read(self, task: _Task, ended: bool) -> Report | None:
         try:
-            while (block or task.stream.next_ready()) and (reference := next(task.stream, None)) is not None:
+            for reference in task.references(ended):
                 item = ray.get(reference)
                 if isinstance(item, Report):
                     return item

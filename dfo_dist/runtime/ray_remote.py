@@ -38,13 +38,17 @@ class Begun:
     started: float
 
 
-def evaluate(assignment: Assignment, x: bytes, best: float) -> Iterator[Begun | worker.Report]:
+def announce_and_evaluate(assignment: Assignment, x: bytes, best: float) -> Iterator[Begun | worker.Report]:
     guard = own_guard()
     with _surroundings(assignment), marking(guard.mark):
         objective = assignment.parcel.open()
         yield Begun(worker.name(), ray.get_runtime_context().get_node_id(), time.time())
         report = worker.evaluate(objective, np.frombuffer(x), best, guard)
     yield report
+
+
+def evaluate(assignment: Assignment, x: bytes, best: float) -> Begun | worker.Report:
+    return list(announce_and_evaluate(assignment, x, best))[-1]
 
 
 def warm(assignment: Assignment) -> str:

@@ -43,6 +43,7 @@ class Record:
         self.length: int | None = None  # of an output
         self.unread = contents.unread
         self._journal: Journal | None = None
+        self._unwritten: list[Evaluation] = []
         self._begun, self._startup = self.accounts.wall, self.accounts.startup
         self._first_start = math.inf  # of this driver's evaluations
         self._slots = 0
@@ -89,15 +90,19 @@ class Record:
             best, row = report.value < history.best_value, history.rows
             history.add(evaluation)
             if self.folder is not None and self._journal is not None:
+                self._unwritten.append(evaluation)
                 with self._writing():
-                    self._journal.append(history.batch([evaluation]))
                     failed = report.outcome not in (Outcome.OK, *UNINFORMATIVE)
                     if files and (best or (failed and history.failures <= KEPT_FAILURES)):
                         self.folder.keep("best" if best else f"failures/{row}", files)
 
     def sync(self) -> None:
-        if self._journal is not None:
+        """Make durable all that has been added."""
+        if self._journal is not None and self._unwritten:
             with self._writing():
+                for batch in self.history.batches_of(self._unwritten):
+                    self._journal.append(batch)
+                self._unwritten.clear()
                 self._journal.sync()
 
     def complete(self, result: Result, alive: bool = False) -> Result:
@@ -119,6 +124,7 @@ class Record:
     def close(self, result: Result | None) -> None:
         if self.folder is None or self._journal is None:
             return
+        self.sync()
         with self._writing():
             if self._journal.appended > MERGED_RECORDS:  # large batches are smaller on disk and much quicker to read
                 self._journal.close()

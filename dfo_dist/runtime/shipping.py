@@ -22,6 +22,7 @@ from dfo_dist.runtime.watchdog import own_guard
 from dfo_dist.runtime.worker import Objective
 
 SOURCE_BYTES = 16 << 20  # of the user's .py files
+_HOMES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
 
 _opened: dict[str, Objective] = {}  # in a worker: the objective of the run that it served last
 _checksums: dict[str, int] = {}  # and the sources that it has been sent
@@ -108,8 +109,7 @@ def _forget_edited(archive: zipfile.ZipFile) -> None:
 
 
 def _is_installed(path: Path) -> bool:
-    homes = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return any(map(path.is_relative_to, homes)) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return any(map(path.is_relative_to, _HOMES)) or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _user_modules() -> Iterator[ModuleType]:

@@ -166,7 +166,7 @@ def test_a_torn_last_record_is_set_aside_and_the_run_resumes(sampler, caplog):
 
 
 def test_a_long_history_ends_in_few_batches(sampler):
-    result = fit(max_evals=1200, workers=100, executor=SimulatedExecutor())
+    result = fit(max_evals=1200, workers=1, executor=SimulatedExecutor())
     assert pa.ipc.open_file("run/history.arrow").num_record_batches <= 3
     assert same(dfo_dist.load("run").history, result.history)
 

@@ -134,6 +134,20 @@ def test_a_dying_worker_is_one_failed_evaluation_and_its_processes_end(die, samp
     assert_ended(pids_in("pids"))
 
 
+def test_among_brief_evaluations_crashes_and_cancellations_are_counted_too(sampler, tmp_path):
+    def changeable(x):
+        calls = len((tmp_path / "calls").read_text().split())
+        return os._exit(1) if calls == 4 else time.sleep(600) if calls == 8 else bowl(x)
+
+    counted = Counted(tmp_path / "calls", changeable)
+    watcher = threading.Thread(
+        target=lambda: wait_until(lambda: len(counted.calls) == 8) or os.kill(os.getpid(), signal.SIGINT)
+    )
+    watcher.start()
+    result = dfo_dist.minimize(counted, [0], workers=1)
+    assert column(result, "outcome") == ["ok"] * 3 + ["failed"] + ["ok"] * 3 + ["cancelled"]
+
+
 def test_a_timeout_ends_c_code_that_holds_the_interpreter(sampler):
     result = dfo_dist.minimize(lambda x: ctypes.PyDLL(None).sleep(600), [0], workers=1, max_evals=1, timeout=0.5)
     assert column(result, "outcome") == ["timeout"] and 0.5 <= result.timing.evaluation < 30
