@@ -49,7 +49,9 @@ def page(_: argparse.Namespace) -> None:
     """Write the tables and plots of docs/benchmarks.md from the stored results."""
     for name, table in TABLES.items():
         tables.publish(name, tables.render(table))
-    tables.publish("versions", ", ".join(f"{name} {version}" for name, version in records.versions().items()) + ".")
+    coverage = tables.markdown(["Runs", *records.GROUPS], records.coverage().itertuples())
+    versions = ", ".join(f"{name} {version}" for name, version in records.versions().items())
+    tables.publish("record", f"{coverage}\n\nRecorded with {versions}.")
     for name in plots.PLOTTED:
         plots.draw(name)
 

@@ -68,7 +68,7 @@ class Comparison:
     def cells(self) -> list[object]:
         ours, rival = self._figure(self.ours), self._figure(self.rival)
         ratio = f"{self.ratio:,.2f}" if self.ratio < 100 else f"{self.ratio:,.0f}"
-        figures = [self.rival.solver, rival, ours, self.ours.seeds, f"**{ratio}**"]
+        figures = [self.rival.solver, rival, ours, f"{self.rival.seeds} / {self.ours.seeds}", f"**{ratio}**"]
         return [*self.track.labels, *figures, _target(self.table, self.track), self.verdict]
 
     def by_problem(self) -> pd.DataFrame:
@@ -92,7 +92,7 @@ def render(table: Table) -> str:
         elif track.target is not None:
             rows.append([*track.labels, *[""] * 5, _target(table, track), "not measured"])
     ratio = "Cost" if table.as_cost else "Lead"
-    header = [*table.columns, "Against", "Its score", "dfo_dist", "Seeds", ratio, "Target", "Met"]
+    header = [*table.columns, "Against", "Its score", "dfo_dist", "Runs", ratio, "Target", "Met"]
     return markdown(header, rows) if rows else "Not measured."
 
 

@@ -68,6 +68,13 @@ def versions() -> dict[str, str]:
     return _read("more-wild").attrs
 
 
+def coverage() -> pd.DataFrame:
+    """The most runs that a variant of each solver has, with a column for each group."""
+    runs = {name: _read(name).groupby("peer")["seed"].nunique() for name in GROUPS}
+    table = pd.DataFrame(runs).groupby(lambda peer: peer.split(",")[0]).max()
+    return table.reindex(list(dict.fromkeys(peer.solver for peer in peers(Noise.NONE)))).fillna(0).astype(int)
+
+
 def record(name: str, most_runs: int, skip: tuple[str, ...] = ()) -> None:
     """Run whatever the group's file lacks: every variant once, then the leaders again with further seeds."""
     group = GROUPS[name]
