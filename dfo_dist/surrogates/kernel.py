@@ -14,8 +14,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.surrogates import Array
+
+SEPARABLE_ORDERS = 3
+# Prior standard deviations of logarithms. Like those in `Prior.build`, they were set on the benchmark's tuning half.
+STRETCH_SPREAD, TURN_SPREAD = 1.6, 0.27
 
 
 class Error(IntEnum):
@@ -45,35 +48,35 @@ class Prior:
 
     @classmethod
     def build(cls, n: int, degree: int) -> "Prior":
-        separable = min(degree - 1, K("A", 3)) if degree > 2 else 0
+        separable = SEPARABLE_ORDERS if degree > 2 else 0
         orders = np.r_[1 : degree + 2, 2 : separable + 2, 2, np.zeros(len(Error))]
         slot = np.arange(len(orders))
         mixed, smooth = slot <= degree, orders > 0
         bowl = slot == smooth.sum() - 1
         error = {kind: slot == smooth.sum() + kind for kind in Error}
         factors = [  # which weights it multiplies, then its mean, spread and stride
-            (smooth, K("amp", 0.0), K("samp", 4.0), 2.0),  # curvature against slope
-            (smooth * (orders - 2), K("dec", 0.0), K("sdec", 2.0), 0.7),  # decay from one order to the next
-            (mixed, 0.0, K("sfull", 3.0), 2.0),
-            (smooth & ~mixed & ~bowl, K("add", 0.0), K("sadd", 4.0), 2.0),
-            (bowl, K("bowl", 0.0) if degree > 1 else -100, K("sbowl", 2.0), 2.0),
-            *((slot == i, 0.0, K("sdel", 2.0), 2.0) for i in slot[smooth]),  # each order's own deviation
-            *((mixed & (orders >= k), 0.0, K("scut", 2.0), 2.0) for k in range(3, degree + 1)),  # polynomials end
+            (smooth, 0.0, 4.0, 2.0),  # curvature against slope
+            (smooth * (orders - 2), 0.0, 2.0, 0.7),  # decay from one order to the next
+            (mixed, 0.0, 3.0, 2.0),
+            (smooth & ~mixed & ~bowl, 0.0, 4.0, 2.0),
+            (bowl, 0.0 if degree > 1 else -100, 2.0, 2.0),
+            *((slot == i, 0.0, 2.0, 2.0) for i in slot[smooth]),  # each order's own deviation
+            *((mixed & (orders >= k), 0.0, 2.0, 2.0) for k in range(3, degree + 1)),  # polynomials end
             (error[Error.ABSOLUTE], -50.0, 15.0, 4.0),
             (error[Error.RELATIVE], -40.0, 15.0, 4.0),
-            (error[Error.ROUGH], K("rough", -25.0), K("srough", 8.0), 4.0),
-            (error[Error.WILD], K("chg", -20.0), K("schg", 8.0), 4.0),
+            (error[Error.ROUGH], -25.0, 8.0, 4.0),
+            (error[Error.WILD], -20.0, 8.0, 4.0),
         ]
         design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
-        turn = K("sS", 0.27) / max(1, n / 10) ** K("sSn", 0.5)
+        turn = TURN_SPREAD / np.sqrt(max(1, n / 10))
         return cls(
             n,
             degree,
             separable,
             design.T,
             np.r_[mean, np.zeros(n + n * n)],
-            np.r_[spread, np.full(n, K("sa", 1.6)), np.full(n * n, turn)],
-            np.r_[stride, np.full(n, K("prea", 0.6)), np.full(n * n, turn * K("preS", 0.5))],
+            np.r_[spread, np.full(n, STRETCH_SPREAD), np.full(n * n, turn)],
+            np.r_[stride, np.full(n, 0.6), np.full(n * n, turn / 2)],
         )
 
     @property
@@ -114,10 +117,8 @@ class Kernel:
 
     @cached_property
     def metric(self) -> Array:
-        """`frame` with its determinant set to 1. The length of u is that of `u @ metric`."""
-        if K('trace', 1):
-            return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
-        return self.frame / np.exp(np.log(self.stretch).mean() + self._logs.mean())
+        """`frame` without its overall size. The length of u is that of `u @ metric`."""
+        return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
 
     @cached_property
     def inverse_metric(self) -> Array:
@@ -127,10 +128,10 @@ class Kernel:
         """Move `turn`, and its prior, this share of the way to where the Hessian by u would be round in z."""
         prior, first = self.prior, self.prior.count + self.prior.n
         curvatures, axes = np.linalg.eigh(hessian / np.outer(self.stretch, self.stretch))
-        logs = np.log(np.maximum(np.abs(curvatures), np.abs(curvatures).max() * K("hlim", 1e-8) + 1e-300)) / 2
-        aim = (axes * (logs - logs.mean())) @ axes.T * K("hp", 1.0)
+        logs = np.log(np.maximum(np.abs(curvatures), np.abs(curvatures).max() * 1e-8 + 1e-300)) / 2
+        aim = (axes * (logs - logs.mean())) @ axes.T
         shift = np.r_[np.zeros(first), share * (aim.ravel() - prior.mean[first:])]
-        return Kernel(replace(prior, mean=prior.mean + shift), self.theta + shift * K("hshift", 1.0))
+        return Kernel(replace(prior, mean=prior.mean + shift), self.theta + shift)
 
     def with_error(self, error: Error, log_weight: float) -> "Kernel":
         theta = self.theta.copy()
@@ -142,5 +143,7 @@ class Kernel:
         half_gaps = (self._logs[:, None] - self._logs) / 2 + 1e-30
         exp_slopes = np.exp((self._logs[:, None] + self._logs) / 2) * np.sinh(half_gaps) / half_gaps  # Daleckii–Krein
         by_log_turn = self._axes @ (self._axes.T @ by_turn @ self._axes * exp_slopes) @ self._axes.T
-        gradient = np.concatenate([by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2])
+        gradient = np.concatenate(
+            [by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2]
+        )
         return gradient + (self.theta - self.prior.mean) / self.prior.spread**2

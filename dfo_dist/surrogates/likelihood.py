@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from dfo_dist._knobs import K
 from dfo_dist.surrogates import Array
 from dfo_dist.surrogates.algebra import Algebra, TorchAlgebra, derivative, diagonal, horner
 from dfo_dist.surrogates.kernel import Error, Kernel
 
 JITTER = 1e-13  # of each diagonal entry: about the least with which Cholesky's method succeeds
 GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicker on the CPU
+WILD_CHANGE = 30  # typical squared changes: beyond this a point's error grows faster than its change
 CPU = Algebra()
 
 
@@ -43,12 +43,12 @@ class Data:
 
     @cached_property
     def wildness(self) -> Array:
-        return self.squares / self.slope * (1 + self.squares / (K("c4", 30) * self.change))
+        return self.squares / self.slope * (1 + self.squares / (WILD_CHANGE * self.change))
 
     def _typical(self, values: Array) -> float:
         """The lower quartile, since most points may be blow-ups, of the points that changed by more than rounding."""
         values = np.sort(values[self.squares > 1e-28 * self.sizes[-1]])
-        return float(values[int(K("q", .25) * len(values))]) if values.size else 1.0
+        return float(values[len(values) // 4]) if values.size else 1.0
 
 
 def features(kernel: Kernel, points: Array, turned: Array) -> Array:
@@ -87,7 +87,7 @@ class Factorisation:
             return
         self._whitened = algebra.solve(self.factor, algebra.array(data.changes))
         self.variance = float((self._whitened**2).sum()) / len(turned) + 1e-300  # the unit of the kernel's weights
-        self._evidence = min(data.changes.shape[1], K("meff", 2))  # residuals are far from independent
+        self._evidence = min(data.changes.shape[1], 2)  # residuals are far from independent
         pivots = algebra.host(self.factor.diagonal())
         misfit = self._evidence * (len(turned) / 2 * np.log(self.variance) + np.log(pivots).sum()) + kernel.penalty
         self.misfit = misfit if np.isfinite(misfit) else np.inf
@@ -112,7 +112,9 @@ class Factorisation:
         by_columns = host((pulls * self.features).sum(0))
         by_features = by_columns[:-1].reshape(-1, kernel.prior.n)[1:]
         by_errors = self._errors @ own + self.centre_errors * float(excess.sum())
-        by_weights = np.concatenate([by_mixed, [self._omitted @ own], by_features.sum(axis=1), by_columns[-1:], by_errors])
+        by_weights = np.concatenate(
+            [by_mixed, [self._omitted @ own], by_features.sum(axis=1), by_columns[-1:], by_errors]
+        )
 
         excess *= horner(derivative(kernel.mixed), self._inner)
         own_slope = (degree + 1) * kernel.omitted * self._squares**degree + kernel.errors[Error.ROUGH]

@@ -4,28 +4,37 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, scatter
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
 from dfo_dist.surrogates import Array
 
+# Each trial step has a boldness, most wanted first. One more widens the radius and lowers the caution by these factors.
+BOLDNESS = np.array([0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5])
+BOLDNESS_SQUARES = np.array([0, 2, -1, 4, -2, 1, -0.5, 6, 0.5, -3])  # models of residuals hold much farther out
+RADIUS_FACTOR, CAUTION_FACTOR = 2.5, 3.0
+MOST_TRIALS, WORKERS_PER_TRIAL = 8, 5
+ALIKE = 0.05  # of a step's length
+SPREAD = 0.1  # of a step's length: how far its perturbations lie from it
+CURVED_VARIABLES = 6  # with more, a scalar's unknown curvature soon spoils a wide difference
+GEOMETRY_SPREAD = 0.3  # of recent steps
+SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
+NOISY_REACH = 0.1  # of the scales: noise may widen perturbations this far, however small the radius
+
 
 def trial_count(width: int, n: int) -> int:
-    """How many of a batch of `width` points are trial steps."""
-    spare = max(K("mintr", 2), width - n) if width > n else min(int(K("trfrac", 0.3) * width), K("trmax", 4))
-    return max(1, min(K("maxtr", 8), max(K("mintr", 2), width // K("trdiv", 5)), spare, width - 1))
+    """How many of a batch of `width` points are trial steps. A whole gradient comes first, if one fits."""
+    spare = max(2, width - n) if width > n else min(int(0.3 * width), 4)
+    return max(1, min(MOST_TRIALS, max(2, width // WORKERS_PER_TRIAL), spare, width - 1))
 
 
 def solve_trials(local: Local, width: int, radius: float, typical_gain: float) -> Trials:
-    """The leading step first. Two more are solved than are wanted, since some will coincide."""
-    n, ls = len(local.x), local.model.least_squares
-    count = trial_count(width, n)
-    count = min(count + 2 * (count > 1), max(4, 600 // n))
-    boldness = np.array(K("lvls", [0, 2, -1, 4, -2, 1, -0.5, 6, 0.5, -3]) if ls else K("lvsc", [0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5]))[:count]
-    cautions = (K("kls", 1.0) if ls else K("ksc", 0.9)) * K("kb", 3.0) ** -boldness
-    radii = radius * K("rb", 2.5) ** boldness
+    """The leading step first. Two more are solved than are wanted, since some will coincide, unless they are dear."""
+    count = trial_count(width, len(local.x))
+    count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
+    boldness = (BOLDNESS_SQUARES if local.model.least_squares else BOLDNESS)[:count]
+    radii, cautions = radius * RADIUS_FACTOR**boldness, CAUTION_FACTOR**-boldness
     return Subproblems(local.model, local.region, radii, cautions, typical_gain / local.value_unit).solve()
 
 
@@ -38,7 +47,7 @@ class Batch:
     width: int  # of a full batch
     radius: float
     reach: float  # the length of recent steps
-    grain: float  # shorter perturbations have been lost in the rounding of x
+    grain: float  # the least width of a perturbation
     noisy: bool
 
     def trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
@@ -46,9 +55,10 @@ class Batch:
         distinct = self._distinct()
         chosen = [distinct[i] for i in _unlike(self.local, self.trials.steps[distinct], underway)]
         if count < self.width:  # results are trickling in, so the steps take turns, the leading one most often
-            chosen.sort(key=lambda i: (i > 0 or turn % K("leadturn", 2) == 0, (distinct.index(i) + turn) % len(distinct)))
+            chosen.sort(key=lambda i: (i > 0 or turn % 2 == 0, (distinct.index(i) + turn) % len(distinct)))
             share = trial_count(self.width, len(self.local.x))
-            chosen = chosen[: max(0, min(-(-count * share // self.width), share + self.width // K("extra", 8) - len(underway)))]
+            room = share + self.width // 8 - len(underway)  # the other workers are for perturbations
+            chosen = chosen[: max(0, min(-(-count * share // self.width), room))]
         return self.trials.steps[chosen[:count]], chosen[:1] == distinct[:1] != []
 
     def perturbations(
@@ -57,11 +67,11 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = K("spreadls", 0.1) if local.model.least_squares else K("spread", 0.1) * min(1, 6 / n) ** K("spn", 3)
+        spread = SPREAD if local.model.least_squares else SPREAD * min(1, CURVED_VARIABLES / n) ** 3
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * local.lengths(trials.steps[i])))
-            for i in distinct[: max(1, int((self.width - len(distinct)) // (n * K("stencil", 1))))]
-        ] or [(np.zeros(n), self._shape(trials.hessians[0], K("geow", 0.3) * min(self.reach, self.radius)))]
+            for i in distinct[: max(1, (self.width - len(distinct)) // n)]
+        ] or [(np.zeros(n), self._shape(trials.hessians[0], GEOMETRY_SPREAD * min(self.reach, self.radius)))]
         turns = sorted((turn + i) % len(centres) for i in range(count))
         pools = [
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
@@ -71,18 +81,22 @@ class Batch:
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
 
     def _distinct(self) -> list[int]:
-        return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[: trial_count(self.width, len(self.local.x))]
+        return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[
+            : trial_count(self.width, len(self.local.x))
+        ]
 
     def _shape(self, hessian: Array, width: float) -> Array:
         """The semi-axes of perturbations: `width`, or as much more as the noise requires in each direction."""
         local, inverse = self.local, self.local.model.kernel.inverse_metric
         curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
         variance = local.output_noise
-        signal = K("sigls", 100) * variance if local.model.least_squares else K("sig", 20) * np.sqrt(variance)
+        signal = SIGNAL_SQUARES * variance if local.model.least_squares else SIGNAL * np.sqrt(variance)
         needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
         size = np.abs(local.x / local.scale).max()
-        least = max(width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-12 * size)  # rounding error in x must not swamp them
-        most = max(K("capn", 1.0) * self.radius, K("capabs", 0.1)) if self.noisy else K("cap", 1.0) * self.radius
+        least = max(
+            width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-12 * size
+        )  # rounding error in x must not swamp them
+        most = max(self.radius, NOISY_REACH) if self.noisy else self.radius
         return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse
 
 
@@ -90,7 +104,7 @@ def _unlike(local: Local, steps: Array, taken: Array) -> list[int]:
     """The steps that differ notably from the incumbent, from `taken` and from one another."""
     kept, others = [], np.vstack([taken, np.zeros(len(local.x))])
     for i, step in enumerate(steps):
-        apart = local.lengths(others - step).min() > K("dedupe", 0.05) * local.lengths(step)
+        apart = local.lengths(others - step).min() > ALIKE * local.lengths(step)
         if apart and (local.points(step) != local.x).any():
             kept.append(i)
             others = np.vstack([others, step])

@@ -1,33 +1,30 @@
 """One descent: from an incumbent to a local minimum, a batch at a time."""
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.diagnostics import ignored_variables
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import Batch, solve_trials
-from dfo_dist.methods.trust_region.local import Local, Modeller
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.radius import Expectation
 from dfo_dist.surrogates import Array
 
+REFITS = 8  # in each batch's worth of results, while they trickle in
+REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
+SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
+LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
+NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
+PLATEAU = 1e-6  # of the objective: the most that a stranded variable changes it, over its whole scale
 LOG = None
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """What was expected of a point when it was proposed. Results may come late, so each carries its own."""
-
-    base: float  # the incumbent's value
-    gain: float
-    length: float
-    radius: float
-    shortest: float | None = None  # for the leading trial step, the length of the shortest one beside it
 
 
 class Descent:
@@ -57,7 +54,7 @@ class Descent:
         self._failed = False  # the last leading step, and all beside it
         self._heard = False  # the model has been searched for noise since some was found
         self._gain, self._reach = 0.0, radius  # of recent steps
-        self._grain = 0.0
+        self._grain = 0.0  # shorter perturbations have been lost in the rounding of x
 
     @property
     def x(self) -> Array:
@@ -125,7 +122,7 @@ class Descent:
         """A model about this sample: the descent's own, if that is its incumbent."""
         if self.local is not None and (self.local.x == self._task.samples.x[row]).all():
             return self.local
-        return self.modeller.fit(row, self.scale, self.width)
+        return copy(self.modeller).fit(row, self.scale, self.width)  # asking must not change the run
 
     def unheard(self) -> Array:
         """Which variables do less to the objective, over their whole scale, than the noise does."""
@@ -136,12 +133,12 @@ class Descent:
         space = self._task.space
         far = (np.abs(self.x - space.start) > 2 * space.scale) & (self.x > space.lower) & (self.x < space.upper)
         far &= ~np.isin(space.free, ignored_variables(space, self._task.samples))
-        return far & (self._effects() <= K("strand", 1e-6) * abs(self.value))
+        return far & (self._effects() <= PLATEAU * abs(self.value))
 
     @property
     def _stride(self) -> int:
         """While results trickle in, the model is refitted after this many."""
-        return -(-self.width // K("stride", 8))
+        return -(-self.width // REFITS)
 
     def _effects(self) -> Array:
         if self._batch is None:
@@ -159,7 +156,7 @@ class Descent:
         self._adapt_radius(local, arrived, before)
         gain = self._gain or float(np.median(np.abs(self._task.samples.values[local.rows] - self.value)))
         trials = solve_trials(local, self.width, self.radius, gain)
-        self._gain = max(trials.gains[0] * local.value_unit, K("gdecay", 0.1) * gain)
+        self._gain = max(trials.gains[0] * local.value_unit, gain / 10)
         self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)
         self._stepped = False
         self.modeller.carry(local, trials.hessians[0])
@@ -168,16 +165,19 @@ class Descent:
         self._check_noise(local, trials.gains[0] * local.value_unit)
         if LOG:
             k = local.model.kernel
-            LOG(f"f={self.value:.6g} r={self.radius:.2g} fail={self._failed} noise={local.noise:.2g} {self._checks.noisy} {self.outcome} gain={trials.gains[:3]*local.value_unit} L={local.lengths(trials.steps)[:3]} w={np.round(np.log10(k.weights)).astype(int)} a={np.round(np.log10(k.stretch),1)} x={self.x}")
+            LOG(
+                f"f={self.value:.6g} r={self.radius:.2g} fail={self._failed} noise={local.noise:.2g} {self._checks.noisy} {self.outcome} gain={trials.gains[:3] * local.value_unit} L={local.lengths(trials.steps)[:3]} w={np.round(np.log10(k.weights)).astype(int)} a={np.round(np.log10(k.stretch), 1)} x={self.x}"
+            )
 
     def _check_noise(self, local: Local, gain: float) -> None:
         if self.outcome is not None and self.outcome.success:
             return
-        if self._failed or self.width >= K("repw", 4):
+        if self._failed or self.width >= REPEAT_WIDTH:
             self._checks.repeat(self.x)
-        stalled = self._progress.stagnation >= K("susp", 2) or self.outcome is Status.SLOW_PROGRESS
+        stalled = self._progress.stagnation >= SUSPICIOUS_EFFORT or self.outcome is Status.SLOW_PROGRESS
         if stalled and local.noise > 1e-3 * gain:
-            self._checks.suspect(self.x, self.scale, np.sqrt(local.output_noise / (local.model.fit.data.sizes[-1] + 1e-300)))
+            share = np.sqrt(local.output_noise / (local.model.fit.data.sizes[-1] + 1e-300))
+            self._checks.suspect(self.x, self.scale, share)
 
     def _choose_incumbent(self, rows: list[int]) -> Local | None:
         """Move to the best point and fit a model there. Under noise, the best is the best by that model."""
@@ -185,7 +185,7 @@ class Descent:
         for row in rows:
             if samples.values[row] < self.value:
                 self.row, self.value = row, float(samples.values[row])
-        self.scale = np.maximum(self.scale, K("track", 0.25) * np.minimum(np.abs(self.x), self._task.space.width))
+        self.scale = np.maximum(self.scale, LEAST_SCALE * np.minimum(np.abs(self.x), self._task.space.width))
         doubt = (noisy and not self._heard) or (self.row == before and self._failed)
         self._heard = noisy
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
@@ -195,7 +195,7 @@ class Descent:
         estimates, deviations = local.estimates(samples.x[candidates])
         # A point that the model passes over as a blow-up is no candidate, whatever the model says there.
         plausible = samples.values[candidates] <= samples.values[before] + 10 * local.noise
-        best = candidates[np.argmin(np.where(plausible, estimates + K("incdev", 0.5) * deviations, np.inf))]
+        best = candidates[np.argmin(np.where(plausible, estimates + deviations / 2, np.inf))]
         if (samples.x[best] != self.x).any() and (moved := self.modeller.fit(best, self.scale, self.width)):
             self.row, local = int(best), moved
         self.value = local.value
@@ -203,33 +203,27 @@ class Descent:
 
     def _adapt_radius(self, local: Local, arrived: list[tuple[int, Expectation | None]], before: int) -> None:
         values, noisy = self._task.samples.values, self._checks.noisy
-        pace = min(1, self.width / (self._task.space.n + 1)) ** K("cex", 0.5)  # a narrow batch is weak evidence
-        allowance = K("allow", 2) * local.noise if noisy else 0
+        pace = np.sqrt(min(1, self.width / (self._task.space.n + 1)))
+        allowance = NOISE_ALLOWANCE * local.noise if noisy else 0
         self._failed = False
         for row, expected in arrived:
-            if expected is None:
-                continue
-            if row == self.row != before and (expected.gain > 0 or not K("geokeep", 0)):
-                agreement = (expected.base - self.value + allowance) / max(expected.gain, 1e-300)
-                growth = K("g1", 2.3) if agreement > 0.6 else K("g2", 1.3) if agreement > 0.1 else K("g3", 1.0)
-                growth = max(growth, min((K('acc', 0.1) / (abs(1 - agreement) + 1e-9)) ** 0.5, K('gmax', 20)))
-                floor = K("nfl", 0.8) if noisy else K("fl", 0.5)
-                self.radius = max(growth * expected.length, expected.radius * floor**pace)
-                self._failed = False
+            if expected is not None and row == self.row != before:
+                self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace, noisy), False
                 return
-            if expected.shortest is not None and not values[row] < expected.base and self.value >= expected.base - allowance:
+            leading = expected is not None and expected.shortest is not None
+            if expected and leading and not values[row] < expected.base and self.value >= expected.base - allowance:
                 self._failed = True
                 if not values[row] < expected.base + allowance:
-                    shrink = np.clip(K("sh", 0.5) * expected.shortest / expected.radius, K("shmin", 0.22), 0.5)
-                    shrink = max(shrink, K("nsh", 0.5)) if noisy or np.isnan(values[row]) else shrink
-                    self.radius = min(self.radius, expected.radius * shrink**pace)
+                    self.radius = min(self.radius, expected.radius_after_loss(pace, noisy or np.isnan(values[row])))
 
     def _plan(self, count: int) -> list[Proposal]:
         """Trial steps that are not yet under way, then perturbations."""
         task, batch, n = self._task, self._batch, self._task.space.n
         if batch is None:
             moves = self.radius * self.scale * directions(task.rng, count, n) / 4
-            proposals = [Proposal(x, Purpose.GEOMETRY) for x in reflect(self.x, moves, task.space.lower, task.space.upper)]
+            proposals = [
+                Proposal(x, Purpose.GEOMETRY) for x in reflect(self.x, moves, task.space.lower, task.space.upper)
+            ]
             self.expected.update(dict.fromkeys(proposals, Expectation(self.value, 0, self.radius, self.radius)))
             return proposals
         local = batch.local
@@ -237,7 +231,7 @@ class Descent:
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in self.expected], dtype=bool)
         # One worker must choose between a step and a better model, and learns more from the model after a failure.
         growing = len(local.rows) < n and self.iterations % 2 == 0
-        stay = (count == 1 and self._progress.settled) or (self.width == 1 and (self._failed and K("alt", 1) or growing))
+        stay = (count == 1 and self._progress.settled) or (self.width == 1 and (self._failed or growing))
         steps, leads = batch.trial_steps(0 if stay or self._stepped else count, underway[is_trial], self.iterations)
         self._stepped = True
         if leads:
@@ -250,7 +244,9 @@ class Descent:
             self._suggested = self._suggested[:0]
         if len(proposals) < count:
             planned = np.vstack([underway, steps])
-            proposals += self._expect(local, *batch.perturbations(count - len(proposals), planned, self.iterations, task.rng, stay))
+            proposals += self._expect(
+                local, *batch.perturbations(count - len(proposals), planned, self.iterations, task.rng, stay)
+            )
         return proposals
 
     def _expect(self, local: Local, steps: Array, purpose: Purpose, leads: bool = False) -> list[Proposal]:

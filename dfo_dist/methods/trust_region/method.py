@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
@@ -29,7 +28,7 @@ THREADED_VARIABLES = 100  # with fewer, BLAS threads cost more than they save, a
 class TrustRegion:
     def __init__(self, task: Task, surrogate: str, seek_global: bool, settings: TrustRegionSettings) -> None:
         self._task, self._settings, self._checks = task, settings, NoiseChecks(task)
-        self._context = Context(task, settings, self._checks, DEGREES.get(surrogate, K("D", TAYLOR_DEGREE)), seek_global)
+        self._context = Context(task, settings, self._checks, DEGREES.get(surrogate, TAYLOR_DEGREE), seek_global)
         self._start, self._training = Start(task, self._checks), Training(task, surrogate)
         self._search: Search | None = None
         self._seen = 0

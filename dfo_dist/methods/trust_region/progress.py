@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
@@ -16,7 +15,8 @@ ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absol
 HARMLESS_NOISE = 1e-7  # of the objective: noise this small needs no check, and simply raises the tolerance
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
 PREDICTION_ERROR, TINY_ERROR = 0.05, 1e-14  # of a perturbation's effect, and of the decrease so far
-SHORT_STEP = 1e-4
+AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 6  # no decrease of this share of the noise, for this effort, is stagnation
+SHORT_STEP = 1e-4  # of the scales
 FAR = 1e20  # scales from the start
 
 
@@ -66,7 +66,7 @@ class Progress:
             self._x, self._value, self._perturbations = local.x, value, 0
         effort = len(asked) / max(len(local.x) + 1, batch.width)
         self._slow.update(value, SLOW_SHARE * size, effort)
-        self._audible.update(value, K("nprog", 0.3) * local.noise + small_gain, effort)
+        self._audible.update(value, AUDIBLE_SHARE * local.noise + small_gain, effort)
 
         gain = trials.gains.max() * local.value_unit
         little_step = bool((np.abs(trials.steps) * local.scale <= small_step).all())
@@ -81,7 +81,7 @@ class Progress:
             return Status.SMALL_OBJECTIVE
         if np.abs(local.x / np.maximum(self._task.space.scale, self._task.space.fallback)).max() > FAR:
             return Status.UNBOUNDED
-        if noisy and self.stagnation >= K("pat", 4) and settings.detect_stagnation:
+        if noisy and self.stagnation >= STAGNANT_EFFORT and settings.detect_stagnation:
             return Status.NOISE_LEVEL
         if self.settled and self._perturbations >= len(local.x) and not noisy:
             if local.model.least_squares and little_step and gain > value / 2:

@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.descent import Descent
-from dfo_dist.methods.trust_region.local import Modeller
+from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.surrogates import Array
 
-FIRST_RADIUS = 0.5  # of each variable's scale
+FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.6  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
@@ -106,11 +105,11 @@ class Search:
         count = int(np.clip(workers // max(8, 3 * (n + 1)), 1, MOST_DESCENTS)) if self._context.seek_global else 1
         return count, min(-(-workers // count), useful_workers(n))
 
-    def _descent(self, row: int, first_row: int, radius: float = FIRST_RADIUS) -> Descent:
+    def _descent(self, row: int, first_row: int, radius: float = 1) -> Descent:
         task, settings = self._task, self._context.settings
         progress = Progress(task, settings, self._first_value, row)
         modeller = Modeller(task, self._context.checks, self._context.degree, settings.points, first_row)
-        radius *= (K("r0ls", 1.0) if task.least_squares else K("r0", 0.5)) * np.sqrt(task.space.n)
+        radius *= (FIRST_RADIUS_SQUARES if task.least_squares else FIRST_RADIUS) * np.sqrt(task.space.n)
         return Descent(task, self._context.checks, modeller, progress, row, self.scale, radius)
 
     def _is_known(self, descent: Descent) -> bool:
@@ -127,7 +126,7 @@ class Search:
         self._ended_iterations += descent.iterations
         before, noisy = self._ended, self._context.checks.noisy
         error = np.hypot(descent.standard_error, before.standard_error) if before and noisy else 0
-        margin = max(FRUITFUL * self._size(descent.value), K("fruit", 2) * error)
+        margin = max(FRUITFUL * self._size(descent.value), 2 * error)
         fruitful = before is None or descent.value < before.value - margin
         if known:
             self._fruitless += 1
@@ -148,7 +147,7 @@ class Search:
         if self._context.seek_global or ended is None:
             patience = PATIENCE_GLOBAL
         elif outcome is Status.NOISE_LEVEL and ended.noise > FAINT_NOISE * self._size(ended.value):
-            patience = K("pnoise", PATIENCE_NOISE)
+            patience = PATIENCE_NOISE
         elif outcome is Status.SLOW_PROGRESS:
             patience = PATIENCE_STALL
         elif ended.stranded().any():
@@ -173,7 +172,7 @@ class Search:
         kind, seed = self._context.settings.restart, restart.seed()
         moves = seed is not None and (kind == "moving" or self._context.seek_global or self._timid)
         row = seed if moves and seed is not None else self.best.row
-        descent = self._descent(row, restart.first_row if kind == "hard" else 0, FIRST_RADIUS / (10 if self._timid else 1))
+        descent = self._descent(row, restart.first_row if kind == "hard" else 0, 0.1 if self._timid else 1)
         for each in [row] if self._context.seek_global else restart.rows:
             descent.absorb(each)
         return descent

@@ -5,14 +5,14 @@ from itertools import count, islice
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.surrogates import Array
 
-NARROW, WIDE, SCATTERED = 0.02, 0.1, 0.24  # of the scales; mixed widths reveal curvature at once
+NARROW, WIDE, SCATTERED = 0.02, 0.1, 0.6  # of the scales; mixed widths reveal curvature at once
+MOST_VARIETY = 5  # scattered points lie within this factor of SCATTERED
 SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
 FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
 WIDENING, MOST_WIDENINGS, FAR = 30, 3, 1e6
@@ -90,16 +90,16 @@ class Start:
             self.urgent.append(self._probe(variable))
 
     def _design(self) -> Iterator[Proposal]:
-        n = self._task.space.n
+        n, rng = self._task.space.n, self._task.rng
         yield from map(self._probe, range(n))
         for variable in range(n):
-            yield self._moved(-K("h2", WIDE) * (np.arange(n) == variable))
+            yield self._moved(-WIDE * (np.arange(n) == variable))
         for drawn in count():  # the more workers there are, the more scales they can cover
-            variety = min(1 + drawn / (2 * n + 10), K("h4", 5))
-            yield self._moved(K("h3", 0.6) * variety ** self._task.rng.uniform(-1, 1) * directions(self._task.rng, 1, n)[0])
+            variety = min(1 + drawn / (2 * n + 10), MOST_VARIETY)
+            yield self._moved(SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, n)[0])
 
     def _probe(self, variable: int) -> Proposal:
-        proposal = self._moved(K("h1", NARROW) * (np.arange(self._task.space.n) == variable))
+        proposal = self._moved(NARROW * (np.arange(self._task.space.n) == variable))
         self._probes[proposal] = variable
         return proposal
 

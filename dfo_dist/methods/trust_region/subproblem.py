@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.trust_region.failures import Wall
 from dfo_dist.surrogates import Array, Indices
 from dfo_dist.surrogates.taylor import TaylorModel
@@ -14,6 +13,7 @@ DAMPINGS = np.array([0, 0, 0.5, 3, 20, 200, 3000])
 LENGTHS = np.array([1, 0.4, 1, 1, 1, 1, 1])[:, None]
 COVARIANCE_ITERATIONS = (0, 1, 3, 6, 10, 15)  # the dearest derivative, and only a preconditioner, so seldom renewed
 MOST_DAMPING = 1e8
+ITERATIONS, TOLERANCE = 20, 1e-2  # with many variables there are fewer iterations, as each is dear
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Subproblems:
 
     def __init__(self, model: TaylorModel, region: Region, radii: Array, cautions: Array, typical_gain: float) -> None:
         self._model, self._region, self._radii, self._cautions = model, region, radii, cautions
-        self._gain, self._blunt = typical_gain, K("eps", 0.1) * typical_gain + 1e-150
+        self._gain, self._blunt = typical_gain, typical_gain / 10 + 1e-150
         count, n = len(radii), len(region.lower)
         self._steps, self._merits = np.zeros((count, n)), np.zeros(count)
         self._changes, self._variances, self._damping = np.zeros(count), np.zeros(count), np.ones(count)
@@ -52,7 +52,7 @@ class Subproblems:
 
     def solve(self) -> Trials:
         active, n = np.arange(len(self._radii)), len(self._region.lower)
-        for iteration in range(int(np.clip(K("its", 20) * np.sqrt(25 / n), 4, K("its", 20)))):
+        for iteration in range(int(np.clip(ITERATIONS * np.sqrt(25 / n), 4, ITERATIONS))):
             gradient, hessian = self._expand(active, iteration)
             active = active[self._advance(active, self._candidates(active, gradient, hessian))]
             if not active.size:
@@ -128,8 +128,8 @@ class Subproblems:
         self._damping[active] = np.maximum(self._damping[active] * factor, 1)
         won = -self._merits[active]
         # Iterate while that changes what will be left after the step: known for least squares, guessed for a scalar.
-        left = np.minimum(won, np.abs(model.value - won)) if model.least_squares else K("stol", 1e-2) * won
-        return np.where(improved, progress > K("tol", 1e-2) * left, self._damping[active] < MOST_DAMPING)
+        left = np.minimum(won, np.abs(model.value - won)) if model.least_squares else TOLERANCE * won
+        return np.where(improved, progress > TOLERANCE * left, self._damping[active] < MOST_DAMPING)
 
 
 def _ball_moves(slopes: Array, curvatures: Array, position: Array, radii: Array) -> Array:

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from dfo_dist._knobs import K
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.trust_region.descent import Descent
 from dfo_dist.methods.trust_region.local import Local
@@ -29,7 +28,7 @@ class Training:
             return descent.absorbed - self._trained.get(descent, 0)
 
         descent = max(descents, key=news, default=None)
-        if descent is None or descent.local is None or news(descent) < max(self._task.space.n, descent.width) * K("every", 0.5) or not K("job", 6):
+        if descent is None or descent.local is None or news(descent) < max(self._task.space.n, descent.width) / 2:
             return None
         self._trained[descent], local = descent.absorbed, descent.local
         if self._surrogate in ("rbf", "nn"):

@@ -1,0 +1,138 @@
+"""Fitting one descent's models, and what carries over from each fit to the next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.trust_region.failures import find_wall
+from dfo_dist.methods.trust_region.local import EPSILON, Local
+from dfo_dist.methods.trust_region.noise import NoiseChecks
+from dfo_dist.methods.trust_region.subproblem import Region
+from dfo_dist.methods.trust_region.window import (
+    MOST_POINTS,
+    USUAL_POINTS,
+    Window,
+    compress,
+    quadratic_unknowns,
+    typical_change,
+    window_size,
+)
+from dfo_dist.surrogates import Array
+from dfo_dist.surrogates.kernel import Error, Kernel, Prior
+from dfo_dist.surrogates.likelihood import Data, Factorisation, TuningJob, cap_noise, factorise, scan_noise, tune
+from dfo_dist.surrogates.taylor import TaylorModel
+
+LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
+TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
+TURNING = 0.15  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
+MEASURED_SPREAD = 4.0  # of the logarithm of a noise variance that a check has measured, once and elsewhere
+
+
+class Modeller:
+    def __init__(self, task: Task, checks: NoiseChecks, degree: int, points: int | None, first_row: int) -> None:
+        self._task, self._checks, self._points, self._first_row = task, checks, points, first_row
+        prior = Prior.build(task.space.n, degree)
+        self._kernel = Kernel(prior, prior.mean)
+        self._rivals: tuple[Array, ...] = ()  # other values of θ to try first
+        self._informed = False  # of the noise that a check has measured
+        self._rows = np.zeros(0, dtype=np.intp)  # of the last window
+        self._last: Local | None = None
+        self._hessian: Array | None = None  # of a scalar objective, in the user's units
+
+    def fit(self, row: int, scale: Array, width: int, fresh: int = 0, doubt: bool = False) -> Local | None:
+        """A model about the sample `row`, for batches of `width` points, or None if it has no usable neighbours.
+
+        Tuning takes longer the more samples are `fresh`. With `doubt`, it also looks for unsuspected noise.
+        """
+        task, space, x = self._task, self._task.space, self._task.samples.x[row]
+        window = self._window(row, scale, width)
+        rows, steps = window.rows[~window.failed], window.steps[~window.failed]
+        if not steps.any():
+            return None
+        outputs = task.samples.outputs([*rows, row])
+        unit = typical_change(outputs)
+        outputs /= unit
+        changes, centre = compress(outputs)
+
+        carried = None
+        if self._hessian is not None:
+            hessian = self._hessian * np.outer(scale, scale) / unit
+            self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
+            if window.truncated and len(rows) < quadratic_unknowns(space.n):  # too few to determine the curvature
+                carried = hessian
+                changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
+        sizes = np.einsum("ij,ij->i", outputs, outputs)
+        told = task.noise if isinstance(task.noise, float) else 0.0
+        known = EPSILON**2 * sizes + outputs.shape[1] * (told / unit) ** 2
+        fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt)
+        if fit.misfit == np.inf:
+            return None
+
+        wall = find_wall(np.vstack([window.steps, 0 * x]), np.append(window.failed, False))
+        region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
+        model = TaylorModel(fit, centre, task.least_squares, carried)
+        self._kernel, self._rows = fit.kernel, window.rows
+        self._last = Local(x, scale, unit, model, region, space, rows, outputs.shape[1])
+        return self._last
+
+    def carry(self, local: Local, hessian: Array) -> None:
+        """Remember a scalar model's curvature, made positive as in a quasi-Newton method."""
+        if not self._task.least_squares and np.isfinite(hessian).all() and hessian.any():
+            kernel = local.model.kernel
+            curvatures, axes = np.linalg.eigh(kernel.inverse_metric @ hessian @ kernel.inverse_metric.T)
+            axes = kernel.metric @ axes / local.scale[:, None]
+            self._hessian = (axes * np.abs(curvatures) * local.unit) @ axes.T
+
+    def jacobian(self, local: Local, row: int) -> tuple[Array, Array]:
+        """The outputs that `local` estimates at its centre, the sample `row`, and their Jacobian, in user's units."""
+        model = local.model
+        if local.outputs != model.centre.size:  # undo the compression
+            outputs = self._task.samples.outputs([*local.rows, row]) / local.unit
+            outputs[:-1] -= outputs[-1]
+            data = replace(model.fit.data, changes=outputs[:-1])
+            model = TaylorModel(Factorisation(model.kernel, data, jitter=model.fit.jitter), outputs[-1], True)
+        return model.centre * local.unit, model.jacobian() * local.unit / local.scale
+
+    def tuning_job(self, local: Local) -> TuningJob:
+        """A second opinion on the hyperparameters. It starts from the prior, as the fits may be stuck in a rut."""
+        prior, data = local.model.kernel.prior, local.model.fit.data
+        return TuningJob(Kernel(prior, prior.mean), data, _affordable(JOB_TUNING, data))
+
+    def receive(self, theta: Array) -> None:
+        """Keep what the job found, for the next fit's data to judge."""
+        self._rivals = (theta,)
+
+    def _window(self, row: int, scale: Array, width: int) -> Window:
+        task, noisy = self._task, self._checks.noisy
+        size = window_size(task.space.n, width, self._kernel.prior.degree, task.least_squares, noisy)
+        size = size if self._points is None else min(self._points - 1, MOST_POINTS)
+        oldest = max(self._first_row, len(task.samples) - LOOK_BACK * size if self._last else 0)
+        candidates = np.union1d(self._rows, np.arange(oldest, len(task.samples)))
+        return Window.choose(task.samples, row, candidates, scale, self._kernel.metric, size, noisy)
+
+    def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:
+        prior, checks, variance = self._kernel.prior, self._checks, data.slope
+        thetas, relative = np.array([self._kernel.theta, *self._rivals]), prior.index(Error.RELATIVE)
+        self._rivals = ()
+        if self._last is not None:  # keep the same errors in the user's units, though their reference has moved
+            last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
+            variance = max(last.variance * ratio, 1e-30 * data.slope)
+            thetas[:, relative] += np.nan_to_num(np.log(data.slope / (last.data.slope * ratio)), posinf=0, neginf=0)
+        if checks.share is not None:
+            measured = np.log(checks.share**2 * data.slope / variance + 1e-300)
+            prior = prior.expecting(Error.RELATIVE, measured, MEASURED_SPREAD)
+            if not self._informed:
+                thetas[:, relative], self._informed = measured, True
+        data = replace(data, known=data.known / variance)
+        fit = min((factorise(Kernel(prior, theta), data) for theta in thetas), key=lambda each: each.misfit)
+        if fit.misfit == np.inf:
+            return fit
+        ceiling = np.inf if checks.noisy else checks.ceiling**2 * data.sizes[-1]
+        fit = scan_noise(fit, ceiling) if doubt else fit
+        return cap_noise(tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
+
+
+def _affordable(evaluations: int, data: Data) -> int:
+    """Fewer for a long window, whose likelihood is both dearer and steadier."""
+    return int(np.ceil(evaluations * min(1, USUAL_POINTS / len(data.points)) ** 1.5))

@@ -1,0 +1,81 @@
+"""The window: the evaluations that a model is fitted to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr
+
+from dfo_dist.methods.samples import Samples
+from dfo_dist.surrogates import Array, Indices
+
+MOST_POINTS = 3000
+USUAL_POINTS = 200  # a window is longer only to hold enough gradients or batches
+GRADIENTS, BATCHES = 8, 2  # that a window holds at least
+NOISY_FACTOR = 3  # noise is averaged over a longer window
+AGEING = 4  # the k-th newest point competes as if it were the (AGEING·k)-th nearest
+NOISY_AGEING = 2  # under noise the wide points are the valuable ones
+BLOW_UP = 1e20  # a change in the objective this many times the usual says nothing about the incumbent's surroundings
+
+
+def quadratic_unknowns(n: int) -> int:
+    return n * (n + 3) // 2
+
+
+def window_size(n: int, width: int, degree: int, least_squares: bool, noisy: bool) -> int:
+    if degree <= 2 and not noisy:  # such a model cannot follow the objective far
+        size = 2 * n * degree
+    else:  # enough for slopes and some curvature of residuals, or for the whole curvature of a scalar
+        wanted = max(10 * n if least_squares else int(1.4 * quadratic_unknowns(n)) + 4 * n, 40)
+        size = max(min(wanted * (NOISY_FACTOR if noisy else 1), USUAL_POINTS), GRADIENTS * n)
+    return min(max(size, BATCHES * width), MOST_POINTS)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Samples about the incumbent, farthest first."""
+
+    rows: Indices
+    steps: Array
+    failed: Array
+    truncated: bool  # some candidates were left out
+
+    @classmethod
+    def choose(
+        cls, samples: Samples, row: int, candidates: Indices, scale: Array, metric: Array, size: int, noisy: bool
+    ) -> "Window":
+        """The `size` best-placed successes among `candidates`, oldest first, with the failures that lie among them."""
+        steps = (samples.x[candidates] - samples.x[row]) / scale
+        distances = np.linalg.norm(steps @ metric, axis=1)
+        # Without noise a repeat of the incumbent says nothing, and would hide the noise of rounding.
+        others = np.flatnonzero((candidates != row) & (distances < 1e12) & ((distances > 0) | noisy))
+        # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
+        ages = np.arange(len(others))[::-1] * (NOISY_AGEING if noisy else AGEING)
+        chosen = others[np.argsort(np.minimum(np.argsort(np.argsort(distances[others])), ages))][: 3 * size]
+        chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[candidates[chosen]])), size) + 1]
+        chosen = chosen[np.argsort(-distances[chosen])]
+        failed = _unusable(samples.values[candidates[chosen]], samples.values[row])
+        return cls(candidates[chosen], steps[chosen], failed, len(chosen) < len(others))
+
+
+def _unusable(values: Array, incumbent: float) -> Array:
+    """Failures, and blow-ups, which are as good as failures. Most of the values may be either."""
+    changes = np.abs(values - incumbent)
+    notable = np.sort(changes[changes > 0])
+    usual = min(notable[len(notable) // 4], np.sqrt(BLOW_UP) * notable[0]) if notable.size else 0
+    return ~(np.isfinite(changes) & (changes <= BLOW_UP * max(usual, abs(incumbent))))
+
+
+def typical_change(outputs: Array) -> float:
+    """From the last row. In this unit no square overflows."""
+    changes, size = np.array([np.abs(each - outputs[-1]).max() for each in outputs]), np.abs(outputs[-1]).max()
+    notable = np.sort(changes[changes > 1e-14 * size])
+    return notable[len(notable) // 4] if notable.size else size or np.float64(1)
+
+
+def compress(outputs: Array) -> tuple[Array, Array]:
+    """The changes from the last row, and that row. Long residuals are rotated into the few dimensions they span."""
+    table = outputs - outputs[-1]
+    table[-1] = outputs[-1]
+    if table.shape[1] > 2 * len(table):
+        table = qr(table.T, mode="raw", overwrite_a=True, check_finite=False)[1].T
+    return table[:-1], table[-1]
