@@ -92,6 +92,8 @@ def run(problem: Problem, variant: Variant) -> dict[str, Any]:
             run_dir=False,
             progress=False,
         )
+    if result.status is dfo_dist.Status.INTERRUPTED:
+        raise KeyboardInterrupt
     history = result.history.to_pandas()
     hits = [np.flatnonzero(history["value"] <= target)[:1] for target in targets]
     return {
