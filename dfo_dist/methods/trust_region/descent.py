@@ -19,6 +19,7 @@ from dfo_dist.methods.trust_region.radius import Expectation
 from dfo_dist.surrogates import Array
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
+PLANS, PLANS_SQUARES = 8, 32  # the most fits for a gradient's worth of points: each point says little
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
 LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
@@ -41,7 +42,7 @@ class Descent:
         self._task, self._checks, self.modeller, self._progress = task, checks, modeller, progress
         self.row, self.value = row, float(task.samples.values[row])  # the incumbent; under noise, with its estimate
         self.scale, self.radius = scale, radius
-        self.width = 1  # the workers that it has
+        self.workers = 1  # the workers that it has
         self.outcome: Status | None = None
         self.iterations = 0
         self.expected: dict[Proposal, Expectation] = {}  # of its points that are queued or pending
@@ -59,6 +60,11 @@ class Descent:
     @property
     def x(self) -> Array:
         return self._task.samples.x[self.row]
+
+    @property
+    def width(self) -> int:
+        """The points that one model plans. With far fewer workers than variables, they take several rounds."""
+        return max(self.workers, self._task.space.n // (PLANS_SQUARES if self._task.least_squares else PLANS))
 
     @property
     def local(self) -> Local | None:
@@ -99,7 +105,8 @@ class Descent:
         """Refit, if enough has arrived to be worth it."""
         values = self._task.samples.values
         led = any(values[row] < self.value and each and each.shortest is not None for row, each in self._arrived)
-        due = force or led or not self.pending or len(self._arrived) >= self._stride
+        due = force or not self.expected or len(self._arrived) >= self._stride
+        due |= self.workers == self.width and (led or not self.pending)
         if self.outcome is None and (not self.iterations or (self._arrived and due)):
             for proposal in self._queue:
                 del self.expected[proposal]
@@ -138,7 +145,7 @@ class Descent:
     @property
     def _stride(self) -> int:
         """While results trickle in, the model is refitted after this many."""
-        return -(-self.width // REFITS)
+        return -(-self.width // REFITS) if self.workers == self.width else self.width
 
     def _effects(self) -> Array:
         if self._batch is None:
@@ -195,7 +202,7 @@ class Descent:
         estimates, deviations = local.estimates(samples.x[candidates])
         # A point that the model passes over as a blow-up is no candidate, whatever the model says there.
         plausible = samples.values[candidates] <= samples.values[before] + 10 * local.noise
-        best = candidates[np.argmin(np.where(plausible, estimates + deviations / 2, np.inf))]
+        best = candidates[np.argmin(np.where(plausible, estimates + deviations / 8, np.inf))]
         if (samples.x[best] != self.x).any() and (moved := self.modeller.fit(best, self.scale, self.width)):
             self.row, local = int(best), moved
         self.value = local.value

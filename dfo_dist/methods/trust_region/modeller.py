@@ -25,7 +25,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
-TURNING = 0.15  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
+TURNING = 0.2  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
 MEASURED_SPREAD = 4.0  # of the logarithm of a noise variance that a check has measured, once and elsewhere
 
 
@@ -58,7 +58,8 @@ class Modeller:
         carried = None
         if self._hessian is not None:
             hessian = self._hessian * np.outer(scale, scale) / unit
-            self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
+            if not self._checks.noisy:  # a noisy curvature misleads more than it helps
+                self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
             if window.truncated and len(rows) < quadratic_unknowns(space.n):  # too few to determine the curvature
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2

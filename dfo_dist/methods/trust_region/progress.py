@@ -15,7 +15,7 @@ ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absol
 HARMLESS_NOISE = 1e-7  # of the objective: noise this small needs no check, and simply raises the tolerance
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
 PREDICTION_ERROR, TINY_ERROR = 0.05, 1e-14  # of a perturbation's effect, and of the decrease so far
-AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 6  # no decrease of this share of the noise, for this effort, is stagnation
+AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # no decrease of this share of the noise, for this effort, is stagnation
 SHORT_STEP = 1e-4  # of the scales
 FAR = 1e20  # scales from the start
 

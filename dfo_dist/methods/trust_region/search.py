@@ -14,14 +14,14 @@ from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.surrogates import Array
 
-FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.6  # of each scale; a gradient of residuals brings curvature with it
+FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.9  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
 FAINT_NOISE = 1e-4  # likewise: noise below this hides nothing that a restart would be worth
 MOST_DESCENTS = 16
 # How many restarts in a row may be fruitless, by why they were made.
-PATIENCE_GLOBAL, PATIENCE_NOISE, PATIENCE_STALL, PATIENCE_PLATEAU = 10, 3, 2, 1
+PATIENCE_GLOBAL, PATIENCE_NOISE, PATIENCE_STALL, PATIENCE_PLATEAU = 10, 2, 2, 1
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Search:
                 index = self.lanes.index(lane)
                 lane = self.lanes[index] = self._resume(lane)
             if isinstance(lane, Descent):
-                lane.width = width
+                lane.workers = width
                 lane.update()
                 known = self._is_known(lane)
                 if known or (lane.outcome is not None and not self._context.checks.waiting):

@@ -9,7 +9,7 @@ from dfo_dist.methods.samples import Samples
 from dfo_dist.surrogates import Array, Indices
 
 MOST_POINTS = 3000
-USUAL_POINTS = 200  # a window is longer only to hold enough gradients or batches
+USUAL_POINTS, CURVATURE_POINTS = 200, 480  # a window is longer only to hold enough gradients or batches
 GRADIENTS, BATCHES = 8, 2  # that a window holds at least
 NOISY_FACTOR = 3  # noise is averaged over a longer window
 AGEING = 4  # the k-th newest point competes as if it were the (AGEING·k)-th nearest
@@ -26,7 +26,8 @@ def window_size(n: int, width: int, degree: int, least_squares: bool, noisy: boo
         size = 2 * n * degree
     else:  # enough for slopes and some curvature of residuals, or for the whole curvature of a scalar
         wanted = max(10 * n if least_squares else int(1.4 * quadratic_unknowns(n)) + 4 * n, 40)
-        size = max(min(wanted * (NOISY_FACTOR if noisy else 1), USUAL_POINTS), GRADIENTS * n)
+        averaged = min(NOISY_FACTOR * wanted, USUAL_POINTS) if noisy else 0
+        size = max(min(wanted, USUAL_POINTS if least_squares else CURVATURE_POINTS), averaged, GRADIENTS * n)
     return min(max(size, BATCHES * width), MOST_POINTS)
 
 
