@@ -52,10 +52,12 @@ def private_ray(cpus):
     return embedded(cpus)
 
 
-def utilization(_):
+def utilization(arguments):
     """Summed evaluation time over wall time, start-up aside: an embedded Ray, 8 workers, one second an evaluation."""
     for n in 4, 10:
-        result = dfo_dist.minimize(rosenbrock, start(n), lambda x: 1, workers=8, address="local", max_evals=240)
+        result = dfo_dist.minimize(
+            rosenbrock, start(n), lambda x: 1, workers=8, address="local", max_evals=arguments.count or 240
+        )
         print(f"n = {n}: {result.timing.evaluation / running_time(result):.2f} workers busy of 8; {result.timing}")
 
 
@@ -67,7 +69,7 @@ def clock(arguments):
     """Time to a target on real Ray and on the simulated clock: 8 workers, log-normal durations with median 0.5 s."""
     times = {"real": [], "simulated": []}
     with private_ray(8):
-        for seed in range(arguments.count or 12):
+        for seed in range(arguments.count or 24):
             seconds = partial(log_normal, seed)
             run = partial(dfo_dist.minimize, rosenbrock, start(4), workers=8, target=1e-3, seed=seed)
             clocked = SimulatedExecutor(duration=seconds, solver="measured", training="measured")

@@ -112,11 +112,11 @@ class RayExecutor(RealExecutor):
         self._trainer_due = min(self._trainer_due, self._job_sent + TRAINER_DELAY)
 
     def wait(self, until: float) -> Iterator[Event]:
+        self._hand_over_job()
         yield from super().wait(min(until, self._next_look))
         self._cluster.refresh()
         if self.now() >= self._next_look:
             yield from self._look_at_tasks()
-            self._hand_over_job()
             self._next_look = self.now() + (LOOK if self._job is None else QUICK_LOOK)
         if self.now() >= self._trainer_due and (trained := self._trainer.poll()) is not None:
             yield self._fitted(self._job_sent, trained)

@@ -65,7 +65,7 @@ class RayTrainer:
             self._where = actor.description.result()
             log.info("Training runs %s.", self._where)
         if actor.gpu and not actor.description.done() and time.monotonic() > actor.born + GPU_PATIENCE:
-            self._gpu_deaths = GPU_DEATHS
+            self._gpu_deaths += 1
             self._replace(_Actor(gpu=False))
         elif self._answer is None:
             self._send(actor)

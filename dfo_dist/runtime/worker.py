@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -119,7 +120,12 @@ def evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Repor
 
 
 def train(job: TrainingJob, memory: dict[str, Any], device: str) -> Trained:
-    """Run the job. If it fails, out of device memory for example, all that was kept between jobs is dropped."""
+    """Run the job. If it fails, out of device memory for example, all that was kept between jobs is dropped.
+
+    The modules that a job names in `imports` are loaded before its clock starts: that is the trainer's start-up.
+    """
+    for module in getattr(job, "imports", ()):
+        import_module(module)
     started, begun = time.time(), time.monotonic()
     try:
         model, error = job.run(memory, device), None
