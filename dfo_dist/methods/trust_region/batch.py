@@ -29,12 +29,12 @@ def trial_count(width: int, n: int) -> int:
     return max(1, min(MOST_TRIALS, max(2, width // WORKERS_PER_TRIAL), spare, width - 1))
 
 
-def solve_trials(local: Local, width: int, radius: float, typical_gain: float) -> Trials:
+def solve_trials(local: Local, width: int, radius: float, caution: float, typical_gain: float) -> Trials:
     """The leading step first. Two more are solved than are wanted, since some will coincide, unless they are dear."""
     count = trial_count(width, len(local.x))
     count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
     boldness = (BOLDNESS_SQUARES if local.model.least_squares else BOLDNESS)[:count]
-    radii, cautions = radius * RADIUS_FACTOR**boldness, CAUTION_FACTOR**-boldness
+    radii, cautions = radius * RADIUS_FACTOR**boldness, caution * CAUTION_FACTOR**-boldness
     return Subproblems(local.model, local.region, radii, cautions, typical_gain / local.value_unit).solve()
 
 

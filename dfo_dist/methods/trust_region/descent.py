@@ -55,6 +55,7 @@ class Descent:
         self._failed = False  # the last leading step, and all beside it
         self._heard = False  # the model has been searched for noise since some was found
         self._gain, self._reach = 0.0, radius  # of recent steps
+        self._caution = 1.0
         self._grain = 0.0  # shorter perturbations have been lost in the rounding of x
 
     @property
@@ -162,7 +163,7 @@ class Descent:
             return
         self._adapt_radius(local, arrived, before)
         gain = self._gain or float(np.median(np.abs(self._task.samples.values[local.rows] - self.value)))
-        trials = solve_trials(local, self.width, self.radius, gain)
+        trials = solve_trials(local, self.width, self.radius, self._caution, gain)
         self._gain = max(trials.gains[0] * local.value_unit, gain / 10)
         self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)
         self._stepped = False
@@ -199,10 +200,10 @@ class Descent:
         if local is None or not noisy:
             return local
         candidates = np.array([self.row, before, *self._own.intersection(local.rows.tolist())])
-        estimates, deviations = local.estimates(samples.x[candidates])
+        gains, deviations = local.gains(local.steps(samples.x[candidates]))
         # A point that the model passes over as a blow-up is no candidate, whatever the model says there.
         plausible = samples.values[candidates] <= samples.values[before] + 10 * local.noise
-        best = candidates[np.argmin(np.where(plausible, estimates + deviations / 8, np.inf))]
+        best = candidates[np.argmin(np.where(plausible, deviations / 8 - gains, np.inf))]
         if (samples.x[best] != self.x).any() and (moved := self.modeller.fit(best, self.scale, self.width)):
             self.row, local = int(best), moved
         self.value = local.value
@@ -213,6 +214,9 @@ class Descent:
         pace = np.sqrt(min(1, self.width / (self._task.space.n + 1)))
         allowance = NOISE_ALLOWANCE * local.noise if noisy else 0
         self._failed = False
+        for row, expected in arrived:
+            if expected is not None and expected.shortest is not None and not noisy and not self._task.least_squares:
+                self._caution = expected.caution_after(values[row], self._caution)
         for row, expected in arrived:
             if expected is not None and row == self.row != before:
                 self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace, noisy), False
@@ -231,7 +235,7 @@ class Descent:
             proposals = [
                 Proposal(x, Purpose.GEOMETRY) for x in reflect(self.x, moves, task.space.lower, task.space.upper)
             ]
-            self.expected.update(dict.fromkeys(proposals, Expectation(self.value, 0, self.radius, self.radius)))
+            self.expected.update(dict.fromkeys(proposals, Expectation(self.value, 0, 0, self.radius, self.radius)))
             return proposals
         local = batch.local
         underway = local.steps(np.array([proposal.x for proposal in self.expected]).reshape(-1, n))
@@ -245,8 +249,8 @@ class Descent:
             self._reach = float(local.lengths(steps[0]))
         proposals = self._expect(local, steps, Purpose.TRIAL, leads)
         if len(self._suggested) and len(proposals) < max(count, 2):
-            estimates, deviations = local.estimates(self._suggested)
-            hopeful = local.steps(self._suggested[estimates - 2 * deviations < self.value])
+            gains, deviations = local.gains(local.steps(self._suggested))
+            hopeful = local.steps(self._suggested[gains + 2 * deviations > 0])
             proposals += self._expect(local, hopeful, Purpose.SURROGATE)
             self._suggested = self._suggested[:0]
         if len(proposals) < count:
@@ -259,9 +263,9 @@ class Descent:
     def _expect(self, local: Local, steps: Array, purpose: Purpose, leads: bool = False) -> list[Proposal]:
         if not len(steps):
             return []
-        gains, lengths = -local.model.predict(steps)[0] * local.value_unit, local.lengths(steps)
+        (gains, deviations), lengths = local.gains(steps), local.lengths(steps)
         proposals = [Proposal(x, purpose) for x in local.points(steps)]
         for i, proposal in enumerate(proposals):
             shortest = float(lengths.min()) if leads and i == 0 else None
-            self.expected[proposal] = Expectation(self.value, gains[i], lengths[i], self.radius, shortest)
+            self.expected[proposal] = Expectation(self.value, gains[i], deviations[i], lengths[i], self.radius, shortest)
         return proposals

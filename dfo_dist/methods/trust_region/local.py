@@ -44,10 +44,10 @@ class Local:
     def lengths(self, steps: Array) -> Array:
         return np.linalg.norm(steps @ self.model.kernel.metric, axis=-1)
 
-    def estimates(self, points: Array) -> tuple[Array, Array]:
-        """The objective at these points, and the standard deviation of its change from the incumbent."""
-        changes, variances = self.model.predict(self.steps(points))
-        return self.value + changes * self.value_unit, self._deviation(variances)
+    def gains(self, steps: Array) -> tuple[Array, Array]:
+        """The predicted decreases of the objective, and their standard deviations."""
+        changes, variances = self.model.predict(steps)
+        return -changes * self.value_unit, self._deviation(variances)
 
     @property
     def output_noise(self) -> float:

@@ -8,6 +8,7 @@ GOOD, FAIR = 0.6, 0.1  # shares of the predicted decrease
 GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
 TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
 SHRINK, MOST_SHRINK = 0.5, 0.22
+LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5
 NOISY_FLOOR = 0.6  # under noise a short winning step is weak evidence against long ones
 
 
@@ -20,6 +21,7 @@ class Expectation:
 
     base: float  # the incumbent's value
     gain: float
+    deviation: float  # of the gain
     length: float
     radius: float
     shortest: float | None = None  # for the leading trial step, the length of the shortest one beside it
@@ -30,6 +32,11 @@ class Expectation:
         growth = GOOD_GROWTH if agreement > GOOD else FAIR_GROWTH if agreement > FAIR else 1
         growth = max(growth, min(np.sqrt(TOLERATED_ERROR / (abs(1 - agreement) + 1e-9)), MOST_GROWTH))
         return max(growth * self.length, self.radius * (NOISY_FLOOR if noisy else SHRINK) ** pace)
+
+    def caution_after(self, value: float, caution: float) -> float:
+        """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made."""
+        surprise = np.clip(abs(self.base - self.gain - value) / (self.deviation + 1e-300), LEAST_CAUTION, MOST_CAUTION)
+        return float(caution ** (1 - LEARNING) * surprise**LEARNING) if np.isfinite(value) else caution
 
     def radius_after_loss(self, pace: float, gently: bool) -> float:
         """The point was the leading step, and neither it nor any other was better than the incumbent."""
