@@ -23,6 +23,8 @@ class RadialJob:
     kernel: str = "gaussian"
     slack: Array | None = None
 
+    imports = ("torch",)  # the trainer loads it before it starts the clock
+
     def run(self, memory: dict[str, Any], device: str) -> RadialModel:
         from dfo_dist.surrogates import rbf
 
@@ -40,6 +42,8 @@ class NetworkJob:
     penalty: float = 1e-4
     iterations: int = 1000
     seed: int = 0
+
+    imports = ("torch",)  # the trainer loads it before it starts the clock
 
     def run(self, memory: dict[str, Any], device: str) -> NetworkModel:
         from dfo_dist.surrogates import network
@@ -66,6 +70,8 @@ class StepJob:
     noise: float = 0.0  # the standard deviation of each value
     gradient_points: Array | None = None
     gradients: Array | None = None  # (gradient points, outputs, variables)
+
+    imports = ("torch",)  # the trainer loads it before it starts the clock
 
     def run(self, memory: dict[str, Any], device: str) -> Array:
         model = self._fit(memory, device)
