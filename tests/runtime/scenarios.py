@@ -137,7 +137,7 @@ def start_autoscaler():
     }
     Path("cluster.json").write_text(json.dumps(config))
     Path.home().joinpath("ray_bootstrap_config.yaml").write_text("{}")  # no cloud metadata requests
-    os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), RAY_TMPDIR=Watchdog("/tmp").guard.scratch)
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     head = {"RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID}
     head |= {"RAY_FAKE_CLUSTER": "1", "RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     command = "ray start --head --block --port=6379 --num-cpus=0 --include-dashboard=false --disable-usage-stats "

@@ -1,5 +1,6 @@
 """Several nodes, real kills and Ray's real autoscaler."""
 
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,4 +10,6 @@ from tests.runtime.support import run_isolated
 
 @pytest.mark.parametrize("scenario", ["nodes_come_and_go", "autoscaling"])
 def test_a_cluster_that_changes(scenario, tmp_path):
-    run_isolated(["python", Path(__file__).with_name("scenarios.py"), scenario], tmp_path)
+    command = ["python", Path(__file__).with_name("scenarios.py"), scenario]
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # the watchdogs end with the namespace, and cannot tidy up
+        run_isolated(command, tmp_path, TMPDIR=short, RAY_TMPDIR=short)
