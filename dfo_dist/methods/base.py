@@ -51,7 +51,9 @@ class Method(Protocol):
     """A method reads results from `task.samples`, which may hold any evaluations before it is first called."""
 
     status: Status | None  # set once the method has finished
-    iterations: int
+
+    @property
+    def iterations(self) -> int: ...
 
     def update(self) -> None:
         """Take in the samples added since the last call, and set `status` if they end the run."""

@@ -25,7 +25,7 @@ def ignored_variables(space: Space, samples: Samples) -> list[int]:
     tried, mattered = set(), set()
     for row in np.flatnonzero(((moves != 0).sum(axis=1) == 1) & np.isfinite(samples.values[early])):
         variable = int(np.argmax(moves[row] != 0))
-        if not np.array_equal(samples.outputs([row]), reference):
+        if not np.array_equal(samples.outputs([int(row)]), reference):
             mattered.add(variable)
         elif abs(moves[row, variable]) >= NOTABLE_MOVE * max(space.scale[variable], min(1, space.width[variable] / 2)):
             tried.add(variable)

@@ -1,7 +1,7 @@
 """Ask and tell: the methods' one front door, for users and for the driver."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import numpy as np
@@ -262,8 +262,8 @@ class Optimizer:
         array, n = np.array(points, dtype=float), self.space.x0.size
         if array.size and (array.ndim != 2 or array.shape[1] != n):
             raise ValueError(f"points must have shape (k, {n}), not {array.shape}")
-        if not np.iterable(outputs) or len(outputs) != len(array):
-            raise ValueError(f"there must be one output for each of the {len(array)} points")
+        if not isinstance(outputs, Sized) or len(outputs) != len(array):
+            raise ValueError(f"there must be a sequence of outputs, one for each of the {len(array)} points")
         return array.reshape(-1, n)
 
     def _read_outputs(self, outputs: Any) -> list[Array]:
@@ -274,7 +274,7 @@ class Optimizer:
                 raise ValueError("the objective returned complex numbers; return real ones")
             row = np.asarray(np.nan if output is None else output, dtype=float)
             if np.isfinite(row).any() or row.size == 0:
-                _check_shape(row, length, self.least_squares)
+                check_shape(row, length, self.least_squares)
                 length = row.size
             rows.append(row.reshape(-1))
         self._length = length
@@ -305,7 +305,7 @@ class Optimizer:
         )
 
 
-def _check_shape(row: Array, length: int | None, least_squares: bool) -> None:
+def check_shape(row: Array, length: int | None, least_squares: bool) -> None:
     if not least_squares:
         if row.size != 1:
             raise ValueError(f"the objective returned {row.size} values; minimize needs one. Use least_squares?")

@@ -1,5 +1,6 @@
 """The variables: start, bounds, which of them are free, and their scales."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import Bounds
 
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.surrogates import Array, Indices, Mask
 
 MAX_VARIABLES = 2000  # dense n-by-n algebra takes minutes a round beyond this
 HUGE_BOUND = 1e15  # users write such numbers for "no bound", so they say nothing of scale
@@ -68,7 +69,7 @@ class Space:
         full[self.free] = x
         return full
 
-    def contains(self, points: Array) -> Any:
+    def contains(self, points: Array) -> Mask:
         """Which of the full vectors `points` lie within the bounds and agree with the fixed variables."""
         lower, upper = self.expand(self.lower), self.expand(self.upper)
         return ((points >= lower) & (points <= upper)).all(axis=-1)
@@ -89,16 +90,17 @@ def _per_variable(values: Any, n: int, name: str) -> Array:
 
 
 def _read_bounds(bounds: Any, n: int, least_squares: bool) -> tuple[Array, Array]:
+    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds  # such as zip(lower, upper)
     if bounds is None:
         sides: Any = (None, None)
     elif isinstance(bounds, Bounds):
         sides = bounds.lb, bounds.ub
     elif least_squares:
-        if not np.iterable(bounds) or len(bounds) != 2:
+        if not isinstance(bounds, Collection) or len(bounds) != 2:
             raise ValueError("for least squares, bounds must be (lower, upper) or a scipy.optimize.Bounds")
         sides = bounds
     else:
-        if not np.iterable(bounds) or any(np.shape(pair) != (2,) for pair in bounds):
+        if not isinstance(bounds, Collection) or any(np.shape(pair) != (2,) for pair in bounds):
             raise ValueError("bounds must be one (lower, upper) pair per variable, or a scipy.optimize.Bounds")
         if len(bounds) not in (1, n):
             raise ValueError(f"bounds has {len(bounds)} pairs, but x0 has {n} entries")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfo_dist.methods.optimizer import _check_shape as check_shape
+from dfo_dist.methods.optimizer import check_shape as check_shape
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.runtime.accounts import Accounts

@@ -5,7 +5,8 @@ For displacements u and u' from the incumbent, with v = u∘stretch and z = v·t
     k(u, u') = u·u' + Σₖ mixedₖ (z·z')ᵏ + Σₖ separableₖ Σⱼ (vⱼ v'ⱼ)ᵏ + bowl |z|²|z'|².
 
 It is a prior over Taylor expansions: `mixed` weighs each order as a whole, and `separable` adds weight to the terms in
-one variable alone. With `bowl`, directions not yet explored are expected to curve as the others do. What the expansion cannot follow is treated as each point's own error; see `Error`.
+one variable alone. With `bowl`, directions not yet explored are expected to curve as the others do.
+What the expansion cannot follow is treated as each point's own error; see `Error`.
 """
 
 from dataclasses import dataclass, replace
@@ -118,7 +119,7 @@ class Kernel:
     @cached_property
     def metric(self) -> Array:
         """`frame` without its overall size. The length of u is that of `u @ metric`."""
-        return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
+        return self.frame / float(np.sqrt((self.frame**2).sum() / self.prior.n))
 
     @cached_property
     def inverse_metric(self) -> Array:

@@ -16,7 +16,7 @@ from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.radius import Expectation
-from dfo_dist.surrogates import Array
+from dfo_dist.surrogates import Array, Mask
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 8, 32  # the most fits for a gradient's worth of points: each point says little
@@ -25,7 +25,6 @@ SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out 
 LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
 PLATEAU = 1e-6  # of the objective: the most that a stranded variable changes it, over its whole scale
-LOG = None
 
 
 class Descent:
@@ -132,11 +131,11 @@ class Descent:
             return self.local
         return copy(self.modeller).fit(row, self.scale, self.width)  # asking must not change the run
 
-    def unheard(self) -> Array:
+    def unheard(self) -> Mask:
         """Which variables do less to the objective, over their whole scale, than the noise does."""
         return self._effects() <= self.noise
 
-    def stranded(self) -> Array:
+    def stranded(self) -> Mask:
         """Which variables have run far from their start to where they no longer matter: onto a plateau."""
         space = self._task.space
         far = (np.abs(self.x - space.start) > 2 * space.scale) & (self.x > space.lower) & (self.x < space.upper)
@@ -164,18 +163,13 @@ class Descent:
         self._adapt_radius(local, arrived, before)
         gain = self._gain or float(np.median(np.abs(self._task.samples.values[local.rows] - self.value)))
         trials = solve_trials(local, self.width, self.radius, self._caution, gain)
-        self._gain = max(trials.gains[0] * local.value_unit, gain / 10)
+        self._gain = max(trials.gains[0] * local.value_unit, gain / 10, local.noise)
         self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)
         self._stepped = False
         self.modeller.carry(local, trials.hessians[0])
         asked = [(row, expected.base - expected.gain) for row, expected in arrived if expected]
         self.outcome = self._progress.judge(self._batch, self.value, asked)
         self._check_noise(local, trials.gains[0] * local.value_unit)
-        if LOG:
-            k = local.model.kernel
-            LOG(
-                f"f={self.value:.6g} r={self.radius:.2g} fail={self._failed} noise={local.noise:.2g} {self._checks.noisy} {self.outcome} gain={trials.gains[:3] * local.value_unit} L={local.lengths(trials.steps)[:3]} w={np.round(np.log10(k.weights)).astype(int)} a={np.round(np.log10(k.stretch), 1)} x={self.x}"
-            )
 
     def _check_noise(self, local: Local, gain: float) -> None:
         if self.outcome is not None and self.outcome.success:
@@ -219,7 +213,7 @@ class Descent:
                 self._caution = expected.caution_after(values[row], self._caution)
         for row, expected in arrived:
             if expected is not None and row == self.row != before:
-                self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace, noisy), False
+                self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace), False
                 return
             leading = expected is not None and expected.shortest is not None
             if expected and leading and not values[row] < expected.base and self.value >= expected.base - allowance:
@@ -267,5 +261,7 @@ class Descent:
         proposals = [Proposal(x, purpose) for x in local.points(steps)]
         for i, proposal in enumerate(proposals):
             shortest = float(lengths.min()) if leads and i == 0 else None
-            self.expected[proposal] = Expectation(self.value, gains[i], deviations[i], lengths[i], self.radius, shortest)
+            self.expected[proposal] = Expectation(
+                self.value, gains[i], deviations[i], lengths[i], self.radius, shortest
+            )
         return proposals

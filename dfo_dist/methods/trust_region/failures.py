@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from dfo_dist.surrogates import Array
+from dfo_dist.surrogates import Array, Mask
 
 LEAST_FAILURES = 3
 LEAST_RECALL = 0.7  # scattered failures, which no plane separates, leave no wall
@@ -25,7 +25,7 @@ class Wall:
         return np.maximum(steps @ self.normal + self.offset, 0)
 
 
-def find_wall(steps: Array, failed: Array) -> Wall | None:
+def find_wall(steps: Array, failed: Mask) -> Wall | None:
     """Separate the failed points from the others by logistic regression, if that can be done."""
     if failed.sum() < LEAST_FAILURES or len(steps) < 2 * steps.shape[1] + LEAST_FAILURES:
         return None

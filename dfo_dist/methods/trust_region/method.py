@@ -47,12 +47,6 @@ class TrustRegion:
                     if part is not None:
                         part.absorb(row)
             self._seen = len(samples)
-            self._start.review()
-            if self._search is None and self._start.finished(self._settings.initial_points):
-                if self._start.constant and not self._context.seek_global:
-                    self.status = Status.CONSTANT
-                    return
-                self._search = Search(self._context, self._start.scale)
             self._advance()
 
     def propose(self, count: int) -> list[Proposal]:
@@ -116,9 +110,16 @@ class TrustRegion:
         return -(-self._task.workers // self._repeats)
 
     def _advance(self) -> None:
-        if self._search is not None:
-            self._search.update(self._workers)
-            self.status = self._search.status
+        if self._search is None:
+            self._start.review()
+            if not self._start.finished(self._settings.initial_points):
+                return
+            if self._start.constant and not self._context.seek_global:
+                self.status = Status.CONSTANT
+                return
+            self._search = Search(self._context, self._start.scale)
+        self._search.update(self._workers)
+        self.status = self._search.status
 
     def _offers(self, count: int, gathered: int) -> list[Proposal]:
         """Up to `count` proposals from the first source that has any."""

@@ -26,7 +26,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
 TURNING = 0.2  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
-MEASURED_SPREAD = 4.0  # of the logarithm of a noise variance that a check has measured, once and elsewhere
+MEASURED_SPREAD = 2.5  # of the logarithm of a noise variance that a check has measured, once and elsewhere
 
 
 class Modeller:

@@ -88,5 +88,5 @@ class Progress:
                 return Status.SMALL_OBJECTIVE
             return Status.SMALL_DECREASE if gain <= small_gain else Status.SMALL_RADIUS
         if batch.radius < (small_step / local.scale).min() / 10 or self._slow.effort >= SLOW_EFFORT:
-            return Status.NOISE_LEVEL if noisy else Status.SLOW_PROGRESS
+            return Status.NOISE_LEVEL if batch.noisy else Status.SLOW_PROGRESS
         return None

@@ -8,15 +8,14 @@ GOOD, FAIR = 0.6, 0.1  # shares of the predicted decrease
 GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
 TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
 SHRINK, MOST_SHRINK = 0.5, 0.22
-LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5
-NOISY_FLOOR = 0.6  # under noise a short winning step is weak evidence against long ones
+LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5  # the newest error has this weight, in logarithms
 
 
 @dataclass(frozen=True)
 class Expectation:
     """What was expected of a point when it was proposed. Results may come late, so each carries its own.
 
-    In both rules `pace` is at most 1, and less for a narrow batch, which is weak evidence.
+    In the rules `pace` is at most 1, and less for a narrow batch, which is weak evidence.
     """
 
     base: float  # the incumbent's value
@@ -26,12 +25,12 @@ class Expectation:
     radius: float
     shortest: float | None = None  # for the leading trial step, the length of the shortest one beside it
 
-    def radius_after_win(self, value: float, pace: float, noisy: bool) -> float:
+    def radius_after_win(self, value: float, pace: float) -> float:
         """The point has become the incumbent."""
         agreement = (self.base - value) / max(self.gain, 1e-300)
         growth = GOOD_GROWTH if agreement > GOOD else FAIR_GROWTH if agreement > FAIR else 1
         growth = max(growth, min(np.sqrt(TOLERATED_ERROR / (abs(1 - agreement) + 1e-9)), MOST_GROWTH))
-        return max(growth * self.length, self.radius * (NOISY_FLOOR if noisy else SHRINK) ** pace)
+        return max(growth * self.length, self.radius * SHRINK**pace)
 
     def caution_after(self, value: float, caution: float) -> float:
         """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made."""

@@ -26,6 +26,7 @@ class Start:
         self._probes: dict[Proposal, int] = {}  # the variable that each one perturbs
         self._unjudged: list[tuple[int, int]] = []  # variables, each with the sample that shows its effect
         self._widenings = np.zeros(task.space.n, dtype=int)
+        self._awaited = np.ones(task.space.n, dtype=bool)  # the variables whose effect is not known yet
         self._points = self._design()
         self.urgent = [Proposal(task.space.start, Purpose.START)]
 
@@ -40,11 +41,10 @@ class Start:
         samples, n = self._task.samples, self._task.space.n
         if samples.best is None or len(samples) < (points or n + 1):
             return False
-        doubtful = self.scale < SMALL_START * self._task.space.fallback
-        awaited = [variable for variable, _ in self._unjudged] + list(self._probes.values())
-        if any(self._widenings[variable] or doubtful[variable] for variable in awaited):
-            return False
-        return not self.constant or (not awaited and len(samples) > 3 * n + 2)
+        if self.constant:
+            return not self._awaited.any() and len(samples) > 3 * n + 2
+        doubtful = (self.scale < SMALL_START * self._task.space.fallback) | (self._widenings > 0)
+        return not (self._awaited & doubtful).any()
 
     def propose(self, wanted: int) -> list[Proposal]:
         n = self._task.space.n
@@ -54,9 +54,13 @@ class Start:
 
     def withdraw(self, proposal: Proposal) -> None:
         """A perturbation fell on a known point. If that is x0, the objective rounded it away."""
-        variable = self._probes.pop(proposal, None)
-        if variable is not None and (proposal.x == self._task.space.start).all():
+        if (variable := self._probes.pop(proposal, None)) is None:
+            return
+        self._awaited[variable] = False
+        if (proposal.x == self._task.space.start).all():
             self._widen(variable, 3 * self.scale[variable])
+        else:
+            self._unjudged += [(variable, row) for row in self._task.samples.rows_at(proposal.x)[:1]]
 
     def absorb(self, row: int) -> None:
         if (variable := self._probes.pop(self._task.samples.proposals[row], None)) is not None:
@@ -69,7 +73,7 @@ class Start:
             return
         unjudged, self._unjudged = self._unjudged, []
         for variable, row in unjudged:
-            rows = [origins[0], row]
+            rows, self._awaited[variable] = [origins[0], row], False
             if np.isfinite(samples.values[rows]).all() and self._widenings[variable] < MOST_WIDENINGS:
                 before, after = samples.outputs(rows)
                 self._judge(variable, np.abs(after - before).max() / (NARROW * np.abs(before).max() + 1e-300))
@@ -86,6 +90,7 @@ class Start:
         scale = min(scale, space.width[variable], FAR * space.fallback[variable])
         if scale > 2 * self.scale[variable]:
             self._widenings[variable] += 1
+            self._awaited[variable] = True
             self.scale = np.where(np.arange(space.n) == variable, scale, self.scale)
             self.urgent.append(self._probe(variable))
 

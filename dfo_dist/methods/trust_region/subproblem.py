@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.trust_region.failures import Wall
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.surrogates import Array, Indices, Mask
 from dfo_dist.surrogates.taylor import TaylorModel
 
 # Each iteration tries these Levenberg-Marquardt dampings, with these step lengths, and keeps the best.
@@ -106,7 +106,7 @@ class Subproblems:
         excess = np.linalg.norm(points @ kernel.metric, axis=2) / (1.05 * radii[:, None])
         return points / np.maximum(excess, 1)[:, :, None]
 
-    def _advance(self, active: Indices, candidates: Array) -> Array:
+    def _advance(self, active: Indices, candidates: Array) -> Mask:
         """Move each subproblem to its best candidate, and say which are worth another iteration."""
         model, flat = self._model, candidates.reshape(-1, candidates.shape[2])
         changes, variances = model.predict(flat)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from dfo_dist.methods.samples import Samples
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.surrogates import Array, Indices, Mask
 
 MOST_POINTS = 3000
 USUAL_POINTS, CURVATURE_POINTS = 200, 480  # a window is longer only to hold enough gradients or batches
@@ -37,7 +37,7 @@ class Window:
 
     rows: Indices
     steps: Array
-    failed: Array
+    failed: Mask
     truncated: bool  # some candidates were left out
 
     @classmethod
@@ -58,7 +58,7 @@ class Window:
         return cls(candidates[chosen], steps[chosen], failed, len(chosen) < len(others))
 
 
-def _unusable(values: Array, incumbent: float) -> Array:
+def _unusable(values: Array, incumbent: float) -> Mask:
     """Failures, and blow-ups, which are as good as failures. Most of the values may be either."""
     changes = np.abs(values - incumbent)
     notable = np.sort(changes[changes > 0])
