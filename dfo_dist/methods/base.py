@@ -9,7 +9,7 @@ import numpy as np
 from dfo_dist.methods.samples import Proposal, Samples
 from dfo_dist.methods.space import Space
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.surrogates import Array, Mask, TrainingJob
 
 
 @dataclass
@@ -44,6 +44,7 @@ class Answer:
     standard_error: float = 0.0  # of `value`
     jacobian: Array | None = None  # of `outputs`, by the free variables
     minima: tuple[tuple[Array, float], ...] = ()
+    influential: Mask | None = None  # free variables that are known to matter here
     extras: dict[str, Any] = field(default_factory=dict)  # copied into the result
 
 

@@ -11,6 +11,7 @@ from dfo_dist.methods.space import Space
 EARLY_GRADIENTS = 8  # variables are changed one at a time only within the first few gradients' worth of samples
 RANK_TOLERANCE = 1e-6  # a surrogate's Jacobian is no more accurate than this, relative to its columns
 NULL_SHARE = 1e-2  # a variable with this much weight in the Jacobian's null space is undetermined
+NOTABLE_EFFECT = 1e-2  # of the strongest variable's: a model's error does not reach this
 NOTABLE_MOVE = 1e-3  # of a variable's scale: a smaller move may vanish in rounding
 
 
@@ -30,6 +31,15 @@ def ignored_variables(space: Space, samples: Samples) -> list[int]:
         elif abs(moves[row, variable]) >= NOTABLE_MOVE * max(space.scale[variable], min(1, space.width[variable] / 2)):
             tried.add(variable)
     return [int(space.free[variable]) for variable in sorted(tried - mattered)]
+
+
+def still_ignored(space: Space, ignored: list[int], answer: Answer) -> list[int]:
+    """Leave out variables that matter at the answer, such as the rate of a term whose amplitude started at zero."""
+    matters = np.zeros(space.n, dtype=bool) if answer.influential is None else answer.influential
+    if answer.jacobian is not None:
+        effects = np.linalg.norm(answer.jacobian, axis=0) * space.scale
+        matters = effects > NOTABLE_EFFECT * effects.max()
+    return [variable for variable in ignored if variable not in space.free[matters]]
 
 
 def uncertainty(space: Space, answer: Answer) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.choice import build_method
-from dfo_dist.methods.diagnostics import ignored_variables, uncertainty
+from dfo_dist.methods.diagnostics import ignored_variables, still_ignored, uncertainty
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.samples import Proposal, Purpose, Samples
 from dfo_dist.methods.space import Space
@@ -136,7 +136,7 @@ class Optimizer:
 
     @property
     def ignored(self) -> list[int]:
-        """Variables that have been changed alone without any effect on the output."""
+        """Variables that have been changed alone, at the start, without any effect on the output."""
         return ignored_variables(self.space, self._samples)
 
     def ask(self, count: int | None = None) -> Array:
@@ -177,7 +177,7 @@ class Optimizer:
             noise=self._reported(answer.noise),
             standard_error=self._reported(answer.standard_error),
             minima=[(self.space.expand(x), self._reported(value)) for x, value in answer.minima],
-            ignored=self.ignored,
+            ignored=still_ignored(self.space, self.ignored, answer),
             history=self._history(),
             **answer.extras,
         )

@@ -17,6 +17,7 @@ class Purpose(StrEnum):
     GEOMETRY = "geometry"
     SURROGATE = "surrogate"
     RESTART = "restart"
+    SURVEY = "survey"
     REPEAT = "repeat"
     CHECK = "check"
     GIVEN = "given"

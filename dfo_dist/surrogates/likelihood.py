@@ -158,10 +158,11 @@ def tune(start: Factorisation, evaluations: int) -> Factorisation:
 
 def scan_noise(fit: Factorisation, ceiling: float) -> Factorisation:
     """Try noise of several sizes. The likelihood is flat in a negligible noise, so `tune` cannot discover it."""
-    data, best = fit.data, fit
-    for noise in {min(share * data.change, ceiling) for share in (1e-6, 1e-3, 1)}:
+    data, best, prior = fit.data, fit, fit.kernel.prior
+    tame = fit.kernel.with_error(Error.WILD, prior.mean[prior.index(Error.WILD)])  # it may be standing in for noise
+    for noise in {min(share * data.change, ceiling) for share in (1e-7, 1e-4, 1e-1)}:
         for error, unit in (Error.ABSOLUTE, 1), (Error.RELATIVE, data.sizes[-1] / data.slope + 1e-300):
-            kernel = fit.kernel.with_error(error, np.log(noise / min(fit.variance, 1e4 * data.slope) / unit + 1e-300))
+            kernel = tame.with_error(error, np.log(noise / min(fit.variance, 1e4 * data.slope) / unit + 1e-300))
             best = min(best, Factorisation(kernel, data, fit.algebra, fit.jitter), key=lambda each: each.misfit)
     return best
 

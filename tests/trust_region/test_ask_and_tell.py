@@ -131,7 +131,7 @@ def test_too_many_variables_are_refused():
     ("function", "options", "status"),
     [
         (lambda x: np.cosh(x - 2).sum(), {}, Status.SMALL_DECREASE),
-        (lambda x: ((x - np.pi) ** 2).sum(), {"settings": TrustRegionSettings(xtol=1e-3)}, Status.SMALL_RADIUS),
+        (lambda x: np.sum((x - np.pi) ** 6), {"settings": TrustRegionSettings(ftol=0, xtol=0.01)}, Status.SMALL_RADIUS),
         (lambda x: x * x - 2, {"least_squares": True}, Status.SMALL_OBJECTIVE),
         (squared(rosenbrock), {"max_evals": 11}, Status.MAX_EVALS),
         (lambda x: np.cosh(x - 2).sum(), {"target": 2.1}, Status.TARGET),

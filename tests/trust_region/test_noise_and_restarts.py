@@ -5,9 +5,19 @@ import zlib
 import numpy as np
 import pytest
 from scipy.optimize import Bounds
-from trust_region_support import decay, freudenstein_roth, in_form, points_of, purposes_of, rosenbrock, solve, squared
+from trust_region_support import (
+    decay,
+    finish,
+    freudenstein_roth,
+    in_form,
+    points_of,
+    purposes_of,
+    rosenbrock,
+    solve,
+    squared,
+)
 
-from dfo_dist import Status, TrustRegionSettings
+from dfo_dist import Optimizer, Status, TrustRegionSettings
 
 both_forms = pytest.mark.parametrize("least_squares", [False, True], ids=["scalar", "squares"])
 
@@ -125,3 +135,17 @@ def test_restarts_run_at_once_and_the_distinct_minima_are_listed():
     assert [value for _, value in result.minima] == sorted(wells(x) for x, _ in result.minima)
     history = result.history.to_pandas()
     assert history.groupby("round").purpose.apply(lambda each: {"restart", "trial"} <= set(each)).any()
+
+
+def test_spare_workers_find_a_better_basin_in_plain_sight():
+    """Each variable slides to its nearer bound, but the farther one is lower."""
+    options = {"bounds": Bounds(-np.ones(3), np.full(3, 30)), "x_scale": 0.1}
+    few, many = (solve(lambda x: -(x @ x), np.full(3, -0.9), workers=workers, **options) for workers in (1, 16))
+    assert few.x.tolist() == [-1] * 3 and many.x.tolist() == [30] * 3
+
+
+@both_forms
+def test_a_variable_that_matters_only_later_is_not_reported_as_ignored(least_squares):
+    optimizer = Optimizer([0, 1, 1], least_squares=least_squares, workers=8)
+    result = finish(optimizer, in_form(decay, least_squares))
+    assert optimizer.ignored == [1] and result.ignored == []

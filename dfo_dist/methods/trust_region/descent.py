@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.diagnostics import ignored_variables
+from dfo_dist.methods.diagnostics import NOTABLE_EFFECT, ignored_variables
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import Batch, solve_trials
@@ -22,6 +22,7 @@ REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 8, 32  # the most fits for a gradient's worth of points: each point says little
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
+SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
 PLATEAU = 1e-6  # of the objective: the most that a stranded variable changes it, over its whole scale
@@ -79,6 +80,10 @@ class Descent:
         return self.local.standard_error if self.local else np.inf
 
     @property
+    def settled(self) -> bool:
+        return self._progress.settled
+
+    @property
     def absorbed(self) -> int:
         return len(self._own)
 
@@ -119,7 +124,7 @@ class Descent:
         if self.outcome is not None:
             return []
         if self._progress.settled and not self._checks.noisy:  # only a check of the gradient is still worth paying for
-            count = min(count, max(2 * self._task.space.n + 2 - self.pending, 0))
+            count = min(count, max(self._task.space.n + 3 - self.pending, 0))
         if len(self._queue) < count:
             self._queue += self._plan(max(count - len(self._queue), self._stride))
         offers, self._queue = self._queue[:count], self._queue[count:]
@@ -134,6 +139,10 @@ class Descent:
     def unheard(self) -> Mask:
         """Which variables do less to the objective, over their whole scale, than the noise does."""
         return self._effects() <= self.noise
+
+    def influential(self) -> Mask:
+        """Which variables plainly matter here."""
+        return self._effects() > max(self.noise, NOTABLE_EFFECT * self._effects().max())
 
     def stranded(self) -> Mask:
         """Which variables have run far from their start to where they no longer matter: onto a plateau."""
@@ -183,12 +192,13 @@ class Descent:
 
     def _choose_incumbent(self, rows: list[int]) -> Local | None:
         """Move to the best point and fit a model there. Under noise, the best is the best by that model."""
-        samples, noisy, before = self._task.samples, self._checks.noisy, self.row
+        samples, noisy, before, previous = self._task.samples, self._checks.noisy, self.row, self.value
         for row in rows:
             if samples.values[row] < self.value:
                 self.row, self.value = row, float(samples.values[row])
         self.scale = np.maximum(self.scale, LEAST_SCALE * np.minimum(np.abs(self.x), self._task.space.width))
-        doubt = (noisy and not self._heard) or (self.row == before and self._failed)
+        slowing = self.value > previous - SLOWING * abs(previous) and len(rows) > max(1, len(self.x) / 2) and not noisy
+        doubt = (noisy and not self._heard) or (self.row == before and self._failed) or slowing
         self._heard = noisy
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
         if local is None or not noisy:
@@ -212,6 +222,9 @@ class Descent:
             if expected is not None and expected.shortest is not None and not noisy and not self._task.least_squares:
                 self._caution = expected.caution_after(values[row], self._caution)
         for row, expected in arrived:
+            if expected is None and row == self.row != before:  # a find of somebody else's
+                self.radius = max(self.radius, float(local.lengths(local.steps(self._task.samples.x[before]))) / 4)
+                return
             if expected is not None and row == self.row != before:
                 self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace), False
                 return
@@ -244,7 +257,8 @@ class Descent:
         proposals = self._expect(local, steps, Purpose.TRIAL, leads)
         if len(self._suggested) and len(proposals) < max(count, 2):
             gains, deviations = local.gains(local.steps(self._suggested))
-            hopeful = local.steps(self._suggested[gains + 2 * deviations > 0])
+            hopes = gains + 2 * deviations  # the most hopeful step is tried whatever this model makes of it
+            hopeful = local.steps(self._suggested[(hopes > 0) | (hopes == hopes.max())])
             proposals += self._expect(local, hopeful, Purpose.SURROGATE)
             self._suggested = self._suggested[:0]
         if len(proposals) < count:

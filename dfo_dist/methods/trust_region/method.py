@@ -97,7 +97,8 @@ class TrustRegion:
                     outputs, value, noise, error = estimate, local.value, local.noise, local.standard_error
         others = [(each.x.copy(), each.value) for each in search.minima if not each.covers(x, search.scale)]
         minima = ((x, value), *others) if search.minima else ()
-        return Answer(x, outputs, value, noise, error, jacobian, minima, extras)
+        influential = best.influential() if self.status is not None else None
+        return Answer(x, outputs, value, noise, error, jacobian, minima, influential, extras)
 
     @property
     def _repeats(self) -> int:
@@ -136,6 +137,8 @@ class TrustRegion:
         for lane in sorted(self._search.lanes, key=lambda lane: lane.pending):
             if lane.pending < width and (offers := lane.propose(min(count, width - lane.pending))):
                 return offers
+        if count and (offers := self._search.survey(count)):
+            return offers
         self._advance()
         return []
 

@@ -60,7 +60,7 @@ class Modeller:
             hessian = self._hessian * np.outer(scale, scale) / unit
             if not self._checks.noisy:  # a noisy curvature misleads more than it helps
                 self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
-            if window.truncated and len(rows) < quadratic_unknowns(space.n):  # too few to determine the curvature
+            if window.truncated and (len(rows) < quadratic_unknowns(space.n) or self._kernel.prior.degree == 2):
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
         sizes = np.einsum("ij,ij->i", outputs, outputs)

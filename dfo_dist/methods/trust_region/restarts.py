@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Proposal, Purpose
+from dfo_dist.methods.space import Space
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
-from dfo_dist.surrogates import Array
+from dfo_dist.surrogates import Array, Mask
 
 SAME_BASIN = 0.01  # of each variable's size
 SMALL_BOX = 1e3  # scales across: a wider box is only a safeguard, and is not searched as a whole
@@ -27,7 +28,7 @@ class Restart:
         space, rng = task.space, task.rng
         moves = directions(rng, count, space.n) * spread * (rng.uniform(0.5, 1.5, (count, 1)) if is_global else 1)
         points = reflect(centre, moves * (np.sqrt(space.n) if is_global else 1), space.lower, space.upper)
-        boxed = is_global & (space.width <= SMALL_BOX * np.maximum(space.scale, space.fallback))
+        boxed = is_global & _boxed(space)
         points[:, boxed] = rng.uniform(space.lower[boxed], space.upper[boxed], (count, boxed.sum()))
         self.spread = np.where(boxed, space.width / 3, spread)
         self.first_row = len(task.samples)
@@ -63,6 +64,26 @@ class Restart:
         distances = cdist(samples.x[rows] / self.spread, samples.x[-RIVALS:] / self.spread)
         isolation = np.where(samples.values[-RIVALS:] < samples.values[rows, None], distances, np.inf).min(axis=1)
         return rows[int(np.argmax(np.minimum(isolation, np.sqrt(self._task.space.n) / 2)))]
+
+
+def survey(task: Task, x: Array, scale: Array, count: int) -> list[Proposal]:
+    """Points far from `x`, in case a better basin is in plain sight. Most move one variable, at any of several scales.
+
+    A variable that rests on a bound is first tried at the other end of its range.
+    """
+    space, rng = task.space, task.rng
+    reach = np.where(_boxed(space), np.inf, 2 * np.maximum(scale, np.abs(x - space.start)))
+    lower, upper = np.maximum(space.lower, x - reach), np.minimum(space.upper, x + reach)
+    shares = np.where(rng.random((count, 1)) < 0.5, 1, 10 ** rng.uniform(-1.5, 0, (count, 1)))
+    points = x + shares * (rng.uniform(lower, upper, (count, space.n)) - x)
+    points[: space.n] = np.where(x == space.lower, upper, np.where(x == space.upper, lower, points[: space.n]))
+    turns = np.arange(count)[:, None]
+    moves = (rng.permutation(space.n) == turns % space.n) | ((turns >= 2 * space.n) & (rng.random((count, 1)) < 0.5))
+    return [Proposal(point, Purpose.SURVEY) for point in np.where(moves, points, x)]
+
+
+def _boxed(space: Space) -> Mask:
+    return space.width <= SMALL_BOX * np.maximum(space.scale, space.fallback)
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.samples import Proposal
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.descent import Descent
 from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.noise import NoiseChecks
-from dfo_dist.methods.trust_region.progress import Progress
-from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum
+from dfo_dist.methods.trust_region.progress import FAINT_NOISE, Progress
+from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum, survey
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.surrogates import Array
 
-FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.9  # of each scale; a gradient of residuals brings curvature with it
+FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.7  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
-FAINT_NOISE = 1e-4  # likewise: noise below this hides nothing that a restart would be worth
+SURVEY_POINTS = 10  # for each variable, at most
 MOST_DESCENTS = 16
 # How many restarts in a row may be fruitless, by why they were made.
 PATIENCE_GLOBAL, PATIENCE_NOISE, PATIENCE_STALL, PATIENCE_PLATEAU = 10, 2, 2, 1
@@ -49,6 +50,7 @@ class Search:
         self._fruitless = 0
         self._ended_iterations = 0
         self._ended: Descent | None = None  # the best of those that have
+        self._surveyed = np.inf  # only a value below this is a new place to survey from
         self._timid = False  # the restart is from a plateau, which a long step would land on again
         first = self._descent(samples.best, 0)
         for row in range(len(samples)):
@@ -98,6 +100,16 @@ class Search:
             self.lanes.append(self._restart(width))
         if not self.lanes:
             self.status = self._verdict()
+
+    def survey(self, count: int) -> list[Proposal]:
+        """Work for the workers that a descent leaves idle while it confirms its minimum. It adds no round."""
+        best, context = self.best, self._context
+        if not best.settled or best.value >= self._surveyed or context.checks.noisy or context.seek_global:
+            return []
+        self._surveyed = best.value - FRUITFUL * abs(self._first_value - best.value)
+        if context.task.least_squares and best.value <= FRUITFUL**2 * self._first_value:  # nothing could be better
+            return []
+        return survey(self._task, best.x, best.scale, min(count, SURVEY_POINTS * self._task.space.n))
 
     def shares(self, workers: int) -> tuple[int, int]:
         """How many lanes there should be, and how many workers each can use."""
