@@ -46,11 +46,15 @@ trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$temp"' EXIT  # this jo
 common=(--block --disable-usage-stats --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
         --object-store-memory=500000000)
 
+# With gRPC installed the head also starts a Ray Client server, on a fixed port unless told. Without, it takes no port.
+client=""
+if python -c 'import grpc' 2>/dev/null; then client=--ray-client-server-port=$client_port; fi
+
 # Ray would count the whole machine's CPUs, so each node is told its share.
 # The empty file in the head's home stops it from asking cloud metadata servers where it is.
 echo '{}' >"$temp/ray_bootstrap_config.yaml"
 PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$temp env -u RAY_ADDRESS \
-    ray start --head --node-ip-address="$ip" --port="$port" --ray-client-server-port="$client_port" \
+    ray start --head --node-ip-address="$ip" --port="$port" ${client:+"$client"} \
     --num-cpus="$SLURM_CPUS_ON_NODE" --include-dashboard=false --temp-dir="$temp" "${common[@]}" \
     >"$temp/head.log" 2>&1 &
 until grep -qs "runtime started" "$temp/head.log"; do

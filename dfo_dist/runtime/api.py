@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent import futures
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from dfo_dist.methods.status import Status
 from dfo_dist.runtime.driver import Driver
 from dfo_dist.runtime.executor import Executor, log
 from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.history import known
+from dfo_dist.runtime.history import Evaluation, known
 from dfo_dist.runtime.local import FuturesExecutor, InlineExecutor
 from dfo_dist.runtime.options import Options, Problem
 from dfo_dist.runtime.planner import Planner
@@ -120,7 +121,10 @@ def _run(
         cleanup.callback(executor.close)
         executor.start(Objective(function, args, kwargs, squares, options.timeout), options)
         folder = None if options.run_dir is False else Folder(None if options.run_dir is True else options.run_dir)
+        given = cache(lambda: [] if options.warm_start is None else read_warm_start(options.warm_start, problem))
         if folder is not None:
+            if not folder.path.exists():
+                given()  # so that a bad one leaves no folder behind
             cleanup.callback(folder.unlock)
             folder.lock()
         cleanup.enter_context(_signals_interrupt(executor))
@@ -128,15 +132,19 @@ def _run(
         executor.skip(record.accounts.wall)
         result = None
         try:
-            result = _drive(Planner(optimizer, problem.names, options.callback), executor, record, options)
+            planner = Planner(optimizer, problem.names, options.callback)
+            reference = _recall(planner, record, [] if record.history.rows else given())
+            given.cache_clear()
+            result = _drive(planner, reference, executor, record, options)
         finally:
             record.close(result)
     return result
 
 
-def _drive(planner: Planner, executor: Executor, record: Record, options: Options) -> Result:
+def _drive(
+    planner: Planner, reference: Reference | None, executor: Executor, record: Record, options: Options
+) -> Result:
     optimizer, history, converged = planner.optimizer, record.history, record.converged()
-    reference = _recall(planner, record, options)
     executor.launch()
     progress = Progress(options.progress)
     driver = Driver(planner, executor, record, options, progress)
@@ -175,13 +183,11 @@ def _conclude(result: Result, executor: Executor, record: Record) -> Result:
     return record.complete(result)
 
 
-def _recall(planner: Planner, record: Record, options: Options) -> Reference | None:
+def _recall(planner: Planner, record: Record, warm_start: list[Evaluation]) -> Reference | None:
     """Give the optimizer all earlier evaluations, and choose one by which to check the objective."""
-    history, source = record.history, f"{record.folder and record.folder.path}"
-    if options.warm_start is not None and not history.rows:
-        source = "warm_start"
-        for evaluation in read_warm_start(options.warm_start, record.problem):
-            record.add(evaluation)
+    history, source = record.history, "warm_start" if warm_start else f"{record.folder and record.folder.path}"
+    for evaluation in warm_start:
+        record.add(evaluation)
     planner.optimizer.charge(history.spent)
     if history.best_value == np.inf:  # if nothing has ever worked, the objective has presumably been mended since
         return None
