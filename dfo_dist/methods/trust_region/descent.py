@@ -22,6 +22,7 @@ REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 8, 32  # the most fits for a gradient's worth of points: each point says little
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
+FAINT_GAIN = 3  # standard deviations of the noise
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
@@ -247,9 +248,7 @@ class Descent:
         local = batch.local
         underway = local.steps(np.array([proposal.x for proposal in self.expected]).reshape(-1, n))
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in self.expected], dtype=bool)
-        # One worker must choose between a step and a better model, and learns more from the model after a failure.
-        growing = len(local.rows) < n and self.iterations % 2 == 0
-        stay = (count == 1 and self._progress.settled) or (self.width == 1 and (self._failed or growing))
+        stay = (count == 1 and self._progress.settled) or (self.width == 1 and self._needs_geometry(batch))
         steps, leads = batch.trial_steps(0 if stay or self._stepped else count, underway[is_trial], self.iterations)
         self._stepped = True
         if leads:
@@ -267,6 +266,13 @@ class Descent:
                 local, *batch.perturbations(count - len(proposals), planned, self.iterations, task.rng, stay)
             )
         return proposals
+
+    def _needs_geometry(self, batch: Batch) -> bool:
+        """One worker must choose between a step and a better model. A step that the noise would drown says nothing."""
+        local = batch.local
+        growing = len(local.rows) < len(local.x) and self.iterations % 2 == 0
+        faint = batch.noisy and batch.trials.gains[0] * local.value_unit < FAINT_GAIN * local.noise
+        return self._failed or growing or (faint and self.iterations % 4 != 0)
 
     def _expect(self, local: Local, steps: Array, purpose: Purpose, leads: bool = False) -> list[Proposal]:
         if not len(steps):

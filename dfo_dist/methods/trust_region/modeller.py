@@ -60,7 +60,8 @@ class Modeller:
             hessian = self._hessian * np.outer(scale, scale) / unit
             if not self._checks.noisy:  # a noisy curvature misleads more than it helps
                 self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
-            if window.truncated and (len(rows) < quadratic_unknowns(space.n) or self._kernel.prior.degree == 2):
+            least_change = self._kernel.prior.degree == 2 and not self._checks.noisy
+            if window.truncated and (least_change or len(rows) < quadratic_unknowns(space.n)):
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
         sizes = np.einsum("ij,ij->i", outputs, outputs)

@@ -23,7 +23,7 @@ def quadratic_unknowns(n: int) -> int:
 
 def window_size(n: int, width: int, degree: int, least_squares: bool, noisy: bool) -> int:
     if degree <= 2:  # such a model cannot follow the objective far, and would take its own misfit for noise
-        size = 2 * n * degree
+        size = max(2 * n * degree, 2 * quadratic_unknowns(n) + 10 if noisy and degree == 2 else 0)
     else:  # enough for slopes and some curvature of residuals, or for the whole curvature of a scalar
         wanted = max(10 * n if least_squares else int(1.4 * quadratic_unknowns(n)) + 4 * n, 40)
         averaged = min(NOISY_FACTOR * wanted, USUAL_POINTS) if noisy else 0
