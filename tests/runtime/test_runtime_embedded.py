@@ -56,6 +56,7 @@ def test_the_embedded_ray_is_private_keeps_to_its_allocation_and_leaves_nothing(
     (temp := tmp_path / ("long" * 30)).mkdir()
     unset = [
         "RAY_ADDRESS",
+        "RAY_AUTH_TOKEN",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER",
         "RAY_USAGE_STATS_ENABLED",
         "RAY_USAGE_STATS_REPORT_URL",
