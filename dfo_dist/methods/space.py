@@ -72,7 +72,7 @@ class Space:
     def contains(self, points: Array) -> Mask:
         """Which of the full vectors `points` lie within the bounds and agree with the fixed variables."""
         lower, upper = self.expand(self.lower), self.expand(self.upper)
-        return ((points >= lower) & (points <= upper)).all(axis=-1)
+        return np.asarray(((points >= lower) & (points <= upper)).all(axis=-1))
 
 
 def _floats(values: Any, name: str) -> Array:

@@ -109,7 +109,7 @@ class Kernel:
         self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
         self._logs, self._axes = np.linalg.eigh(theta[prior.count + prior.n :].reshape(prior.n, prior.n))
         self.turn = (self._axes * np.exp(self._logs)) @ self._axes.T
-        self.frame = self.stretch[:, None] * self.turn  # z = u @ frame
+        self.frame: Array = self.stretch[:, None] * self.turn  # z = u @ frame
 
     @property
     def penalty(self) -> float:
@@ -119,7 +119,7 @@ class Kernel:
     @cached_property
     def metric(self) -> Array:
         """`frame` without its overall size. The length of u is that of `u @ metric`."""
-        return self.frame / float(np.sqrt((self.frame**2).sum() / self.prior.n))
+        return np.divide(self.frame, np.sqrt((self.frame**2).sum() / self.prior.n))
 
     @cached_property
     def inverse_metric(self) -> Array:

@@ -170,7 +170,7 @@ def scan_noise(fit: Factorisation, ceiling: float) -> Factorisation:
 def cap_noise(fit: Factorisation, ceiling: float) -> Factorisation:
     """Lower the noise at the incumbent to a variance of `ceiling`. More would be a poor fit passed off as noise."""
     kernel, noises = fit.kernel, fit.centre_errors * fit.variance
-    for error in map(Error, np.flatnonzero(noises > 10 * ceiling)):
+    for error in map(Error, np.flatnonzero(noises > 10 * ceiling).tolist()):
         kernel = kernel.with_error(error, np.log(kernel.errors[error] * ceiling / noises[error] + 1e-300))
     return fit if kernel is fit.kernel else factorise(kernel, fit.data, fit.algebra)
 
