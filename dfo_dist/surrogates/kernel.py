@@ -119,7 +119,7 @@ class Kernel:
     @cached_property
     def metric(self) -> Array:
         """`frame` without its overall size. The length of u is that of `u @ metric`."""
-        return np.divide(self.frame, np.sqrt((self.frame**2).sum() / self.prior.n))
+        return np.asarray(self.frame / np.sqrt((self.frame**2).sum() / self.prior.n), dtype=float)
 
     @cached_property
     def inverse_metric(self) -> Array:
