@@ -109,7 +109,7 @@ class Kernel:
         self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
         self._logs, self._axes = np.linalg.eigh(theta[prior.count + prior.n :].reshape(prior.n, prior.n))
         self.turn = (self._axes * np.exp(self._logs)) @ self._axes.T
-        self.frame: Array = self.stretch[:, None] * self.turn  # z = u @ frame
+        self.frame = self.stretch[:, None] * self.turn  # z = u @ frame
 
     @property
     def penalty(self) -> float:
@@ -119,11 +119,11 @@ class Kernel:
     @cached_property
     def metric(self) -> Array:
         """`frame` without its overall size. The length of u is that of `u @ metric`."""
-        return np.asarray(self.frame / np.sqrt((self.frame**2).sum() / self.prior.n), dtype=float)
+        return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
 
     @cached_property
     def inverse_metric(self) -> Array:
-        return np.linalg.inv(self.metric)
+        return np.linalg.inv(self.metric).astype(float, copy=False)
 
     def turned_toward(self, hessian: Array, share: float) -> "Kernel":
         """Move `turn`, and its prior, this share of the way to where the Hessian by u would be round in z."""

@@ -25,6 +25,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
+TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
 TURNING = 0.2  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
 MEASURED_SPREAD = 2.5  # of the logarithm of a noise variance that a check has measured, once and elsewhere
 
@@ -97,9 +98,13 @@ class Modeller:
         return model.centre * local.unit, model.jacobian() * local.unit / local.scale
 
     def tuning_job(self, local: Local) -> TuningJob:
-        """A second opinion on the hyperparameters. It starts from the prior, as the fits may be stuck in a rut."""
-        prior, data = local.model.kernel.prior, local.model.fit.data
-        return TuningJob(Kernel(prior, prior.mean), data, _affordable(JOB_TUNING, data))
+        """A second opinion on the hyperparameters. It starts from the prior, as the fits may be stuck in a rut.
+
+        For a very long window it carries the tuning on instead, and the next fit is left with one factorisation.
+        """
+        kernel, data = local.model.kernel, local.model.fit.data
+        start = kernel if len(data.points) > TRAINER_POINTS else Kernel(kernel.prior, kernel.prior.mean)
+        return TuningJob(start, data, _affordable(JOB_TUNING, data))
 
     def receive(self, theta: Array) -> None:
         """Keep what the job found, for the next fit's data to judge."""
@@ -115,7 +120,9 @@ class Modeller:
 
     def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:
         prior, checks, variance = self._kernel.prior, self._checks, data.slope
-        thetas, relative = np.array([self._kernel.theta, *self._rivals]), prior.index(Error.RELATIVE)
+        trained = bool(self._rivals) and len(data.points) > TRAINER_POINTS
+        thetas = np.array(self._rivals if trained else [self._kernel.theta, *self._rivals])
+        relative = prior.index(Error.RELATIVE)
         self._rivals = ()
         if self._last is not None:  # keep the same errors in the user's units, though their reference has moved
             last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
@@ -132,7 +139,7 @@ class Modeller:
             return fit
         ceiling = np.inf if checks.noisy else checks.ceiling**2 * data.sizes[-1]
         fit = scan_noise(fit, ceiling) if doubt else fit
-        return cap_noise(tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
+        return cap_noise(fit if trained else tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
 
 
 def _affordable(evaluations: int, data: Data) -> int:
