@@ -70,10 +70,6 @@ class Samples:
     def is_new(self, x: Array) -> bool:
         return key(x) not in self._rows and key(x) not in self.pending
 
-    def pending_points(self) -> Array:
-        points = [proposal.x for group in self.pending.values() for proposal in group]
-        return np.array(points).reshape(len(points), self._x.shape[1])
-
     def expect(self, proposal: Proposal) -> None:
         self.pending.setdefault(key(proposal.x), []).append(proposal)
 

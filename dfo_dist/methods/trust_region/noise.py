@@ -26,9 +26,7 @@ class NoiseChecks:
         self.random = bool(task.noise)
         self.rough = False
         self.share: float | None = None  # the noise that a check found, as a share of the outputs
-        self.ceiling = (
-            NEGLIGIBLE if task.noise is False else UNCHECKED
-        )  # on noise not yet found, as a share of the outputs
+        self.ceiling = NEGLIGIBLE if task.noise is False else UNCHECKED  # likewise, on noise not yet found
         self.queue: list[Proposal] = []
         self._repeated = task.noise is not None
         self._line: dict[Proposal, int | None] = {}  # each point's sample, once it has one
