@@ -235,7 +235,8 @@ def slurm():
         subprocess.run(f"scontrol update job={job} TimeLimit=2".split(), check=True)  # within the warning's 120 s
         wait_until(lambda: state() == "PENDING")
         first = dfo_dist.load("run")
-        subprocess.run(f"scontrol update job={job} TimeLimit=60 StartTime=now".split(), check=True)
+        # Slurm would wait two minutes. It refuses a launch within the second in which it revoked the job's credential.
+        subprocess.run(f"scontrol update job={job} TimeLimit=60 StartTime=now+3".split(), check=True)
         wait_until(lambda: state() in ("COMPLETED", "FAILED"), 300)
     finally:
         print(Path("job.log").read_text())
