@@ -69,14 +69,15 @@ class Prior:
             (error[Error.WILD], -20.0, 8.0, 4.0),
         ]
         design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
-        turn = TURN_SPREAD / np.sqrt(max(1, n / 10))
+        crowding = max(1, n / 10)  # the more of them there are, the more easily they overfit
+        stretch, turn = STRETCH_SPREAD / crowding**0.75, TURN_SPREAD / crowding**0.5
         return cls(
             n,
             degree,
             separable,
             design.T,
             np.r_[mean, np.zeros(n + n * n)],
-            np.r_[spread, np.full(n, STRETCH_SPREAD), np.full(n * n, turn)],
+            np.r_[spread, np.full(n, stretch), np.full(n * n, turn)],
             np.r_[stride, np.full(n, 0.6), np.full(n * n, turn / 2)],
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.trust_region.local import Local
-from dfo_dist.methods.trust_region.perturbations import most_informative, scatter
+from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
 from dfo_dist.surrogates import Array
 
@@ -25,7 +25,7 @@ NOISY_REACH = 0.1  # of the scales: noise may widen perturbations this far, howe
 
 def trial_count(width: int, n: int) -> int:
     """How many of a batch of `width` points are trial steps. A whole gradient comes first, if one fits."""
-    spare = max(2, width - n) if width > n else min(int(0.3 * width), 4)
+    spare = max(2, width - n) if width > n else min(int(0.3 * width), 2)
     return max(1, min(MOST_TRIALS, max(2, width // WORKERS_PER_TRIAL), spare, width - 1))
 
 
@@ -67,7 +67,7 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = SPREAD if local.model.least_squares else SPREAD * min(1, CURVED_VARIABLES / n) ** 4
+        spread = SPREAD if local.model.least_squares else SPREAD * min(1, CURVED_VARIABLES / n)
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]
@@ -77,6 +77,8 @@ class Batch:
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
             for i, (centre, shape) in enumerate(centres)
         ]
+        if self.width <= n and not local.model.least_squares:  # random directions would miss the stalest slopes
+            pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
         points = most_informative(local.model, planned, pools, turns)
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
 

@@ -19,7 +19,8 @@ from dfo_dist.methods.trust_region.radius import Expectation
 from dfo_dist.surrogates import Array, Mask
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
-PLANS, PLANS_SQUARES = 8, 32  # the most fits for a gradient's worth of points: each point says little
+PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
+UNPLANNED = 11  # variables of a scalar: with this few, each new point is worth a step
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
 FAINT_GAIN = 3  # standard deviations of the noise
@@ -66,7 +67,9 @@ class Descent:
     @property
     def width(self) -> int:
         """The points that one model plans. With far fewer workers than variables, they take several rounds."""
-        return max(self.workers, self._task.space.n // (PLANS_SQUARES if self._task.least_squares else PLANS))
+        n = self._task.space.n
+        wanted = n // PLANS_SQUARES if self._task.least_squares else min(n // PLANS, n - UNPLANNED)
+        return self.workers * max(1, round(wanted / self.workers))
 
     @property
     def local(self) -> Local | None:
@@ -83,6 +86,10 @@ class Descent:
     @property
     def settled(self) -> bool:
         return self._progress.settled
+
+    @property
+    def size(self) -> float:
+        return self._progress.size
 
     @property
     def absorbed(self) -> int:
@@ -178,7 +185,7 @@ class Descent:
         self._stepped = False
         self.modeller.carry(local, trials.hessians[0])
         asked = [(row, expected.base - expected.gain) for row, expected in arrived if expected]
-        self.outcome = self._progress.judge(self._batch, self.value, asked)
+        self.outcome = self._progress.judge(self._batch, self.row, self.value, asked)
         self._check_noise(local, trials.gains[0] * local.value_unit)
 
     def _check_noise(self, local: Local, gain: float) -> None:
@@ -208,6 +215,7 @@ class Descent:
         gains, deviations = local.gains(local.steps(samples.x[candidates]))
         # A point that the model passes over as a blow-up is no candidate, whatever the model says there.
         plausible = samples.values[candidates] <= samples.values[before] + 10 * local.noise
+        plausible &= self._checks.credible(candidates)
         best = candidates[np.argmin(np.where(plausible, deviations / 8 - gains, np.inf))]
         if (samples.x[best] != self.x).any() and (moved := self.modeller.fit(best, self.scale, self.width)):
             self.row, local = int(best), moved
@@ -221,7 +229,7 @@ class Descent:
         self._failed = False
         for row, expected in arrived:
             if expected is not None and expected.shortest is not None and not noisy and not self._task.least_squares:
-                self._caution = expected.caution_after(values[row], self._caution)
+                self._caution = expected.caution_after(values[row], self._caution, len(self.x))
         for row, expected in arrived:
             if expected is None and row == self.row != before:  # a find of somebody else's
                 self.radius = max(self.radius, float(local.lengths(local.steps(self._task.samples.x[before]))) / 4)

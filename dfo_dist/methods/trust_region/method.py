@@ -118,7 +118,7 @@ class TrustRegion:
             if self._start.constant and not self._context.seek_global:
                 self.status = Status.CONSTANT
                 return
-            self._search = Search(self._context, self._start.scale)
+            self._search = Search(self._context, self._start.likely_scale())
         self._search.update(self._workers)
         self.status = self._search.status
 

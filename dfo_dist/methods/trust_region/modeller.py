@@ -61,13 +61,13 @@ class Modeller:
             hessian = self._hessian * np.outer(scale, scale) / unit
             if not self._checks.noisy:  # a noisy curvature misleads more than it helps
                 self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
-            least_change = self._kernel.prior.degree == 2 and not self._checks.noisy
-            if window.truncated and (least_change or len(rows) < quadratic_unknowns(space.n)):
+            # A Taylor model has the curvature in its metric already, and would grow too sure of it.
+            underdetermined = len(rows) < quadratic_unknowns(space.n)
+            if self._kernel.prior.degree <= 2 and window.truncated and (underdetermined or not self._checks.noisy):
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
         sizes = np.einsum("ij,ij->i", outputs, outputs)
-        told = task.noise if isinstance(task.noise, float) else 0.0
-        known = EPSILON**2 * sizes + outputs.shape[1] * (told / unit) ** 2
+        known = EPSILON**2 * sizes + outputs.shape[1] * (self._checks.least(row, rows) / unit) ** 2
         fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt)
         if fit.misfit == np.inf:
             return None

@@ -8,18 +8,22 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
-from dfo_dist.surrogates import Array
+from dfo_dist.surrogates import Array, Indices, Mask
 
 LINE_POINTS = 6
 LINE_SPACING = 1e-5  # of the scales: a smooth function's third differences are then near rounding error
+LINE_OFFSET = 30  # spacings from the incumbent: descents stall beside kinks, and a line across one looks noisy
 NEGLIGIBLE = 1e-12  # noise below this share of the outputs is floating-point arithmetic
 UNCHECKED = 1e-4  # the most noise, as a share of the outputs, that a model may assume without a check
 CONFIRMING = 0.03  # the share of the suspected noise that a line must show
 NEW_SUSPICION = 1e-3  # a line is tried again only for noise this much smaller
+GRID_VALUES, OFF_GRID = 5, 1e-3  # this many values, each within this share of a step from a grid, show rounding
+SCATTER = 30  # noise parts two values by at most this many times the range of the lowest ones
+FEW_VALUES, RECENT = 16, 4000  # those are the lowest among at least, and at most, this many
 
 
 class NoiseChecks:
-    """One repeat finds random noise. A short line of points finds rounding, and a solver's tolerances."""
+    """A repeat finds random noise. A short line of points finds a solver's tolerances, and that or a tie rounding."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -32,6 +36,7 @@ class NoiseChecks:
         self._line: dict[Proposal, int | None] = {}  # each point's sample, once it has one
         self._suspected = 0.0 if task.noise is False else np.inf
         self._origin, self._move = task.space.start, task.space.start
+        self._steps: dict[float, float] = {}  # of the rounding, at the values where a tie has shown it
 
     @property
     def noisy(self) -> bool:
@@ -40,6 +45,28 @@ class NoiseChecks:
     @property
     def waiting(self) -> bool:
         return bool(self._line)
+
+    def least(self, row: int, neighbours: Indices) -> float:
+        """The standard deviation that each output is known to have at this sample: as told, or from its rounding."""
+        task = self._task
+        if task.noise is not None or task.least_squares:
+            return task.noise if isinstance(task.noise, float) else 0.0
+        value = task.samples.values[row]
+        if value not in self._steps and (step := _grid_step(task.samples.values[neighbours] - value)):
+            self._steps[value] = step
+            self.rough |= bool(step > NEGLIGIBLE * abs(value))
+        return self._steps.get(value, 0.0) / np.sqrt(12)
+
+    def credible(self, rows: Indices | list[int]) -> Mask:
+        """Which of these samples might, for all the noise, be the best of them.
+
+        This asks no model: one that has taken its own misfit for noise would believe anything.
+        """
+        values = self._task.samples.values
+        recent = np.sort(values[-RECENT:][np.isfinite(values[-RECENT:])])
+        lowest = recent[: len(recent) // 4 if self.random else FEW_VALUES]  # a repeatable value is no lucky draw
+        scatter = lowest[-1] - lowest[0] if len(recent) >= FEW_VALUES else np.inf
+        return np.asarray(values[rows] <= values[rows].min() + SCATTER * scatter)
 
     def repeat(self, x: Array) -> None:
         if not self._repeated:
@@ -51,7 +78,9 @@ class NoiseChecks:
         self.repeat(x)
         if not self.noisy and not self._line and NEGLIGIBLE < share < NEW_SUSPICION * self._suspected:
             self._suspected = min(share, 1)
-            self._draw_line(x, LINE_SPACING * scale * directions(self._task.rng, 1, len(x))[0] * np.sqrt(len(x)))
+            space = self._task.space
+            move = LINE_SPACING * scale * directions(self._task.rng, 1, len(x))[0] * np.sqrt(len(x))
+            self._draw_line(reflect(x, LINE_OFFSET * move, space.lower, space.upper), move)
 
     def absorb(self, row: int) -> None:
         samples = self._task.samples
@@ -89,6 +118,17 @@ class NoiseChecks:
         # Independent noise gives third differences of 20 times its variance. The median passes over one kink.
         second, third = (np.median(np.linalg.norm(np.diff(outputs, k, axis=0), axis=1)) for k in (2, 3))
         share = third / np.sqrt(20) / (np.linalg.norm(outputs, axis=1).max() + 1e-300)
-        self.rough = bool(third > second / 4 and share > max(CONFIRMING * self._suspected, NEGLIGIBLE))
-        self.share = share if self.rough else self.share
+        rough = bool(third > second / 4 and share > max(CONFIRMING * self._suspected, NEGLIGIBLE))
+        if rough:
+            self.rough, self.share = True, share
         self.ceiling = float(np.clip(share, NEGLIGIBLE, UNCHECKED))
+
+
+def _grid_step(changes: Array) -> float:
+    """If one of these changes is zero, and the smallest are multiples of one step, that step. Otherwise zero."""
+    levels = np.unique(np.abs(changes))[:GRID_VALUES]
+    if len(levels) < GRID_VALUES or levels[0] > 0:
+        return 0.0
+    multiples = levels / np.diff(levels).min()
+    on_grid = (np.abs(multiples - multiples.round()) < OFF_GRID).all() and multiples[-1] < 1 / OFF_GRID**2
+    return float(np.diff(levels).min()) if on_grid else 0.0

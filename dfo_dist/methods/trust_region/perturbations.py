@@ -22,7 +22,18 @@ def reflect(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
 
 def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, region: Region) -> Array:
     """Random feasible points on the ellipsoid about `centre` whose semi-axes are the rows of `shape`."""
-    moves = directions(rng, count, len(centre)) @ shape
+    return _feasible(centre, directions(rng, count, len(centre)) @ shape, region)
+
+
+def principal(rng: np.random.Generator, model: TaylorModel, centre: Array, shape: Array, region: Region) -> Array:
+    """Points on the same ellipsoid, along the principal axes of the doubt about the slope at `centre`."""
+    covariance = model.derivatives(centre[None], with_covariance=True).slope_covariance
+    assert covariance is not None
+    axes = np.linalg.eigh(np.nan_to_num(shape @ covariance[0] @ shape.T, posinf=0, neginf=0))[1]
+    return _feasible(centre, (axes * rng.choice([-1, 1], len(centre))).T @ shape, region)
+
+
+def _feasible(centre: Array, moves: Array, region: Region) -> Array:
     if region.wall is not None:
         moves[region.wall.depth(centre + moves) > region.wall.depth(centre - moves)] *= -1
     return reflect(centre, moves, region.lower, region.upper)

@@ -43,6 +43,7 @@ class Progress:
         self._x, self._value = task.samples.x[row], float(task.samples.values[row])  # after the last notable move
         self._foreseen = 0  # perturbations since then
         self._slow, self._audible = Milestone(np.inf), Milestone(np.inf)
+        self.size = 0.0  # what tolerances are shares of: the objective, or its decrease so far if that is smaller
         self.settled = False  # the model sees nothing more to gain, but may be wrong
 
     @property
@@ -50,11 +51,12 @@ class Progress:
         """The effort since the last decrease that stood out from the fitted noise."""
         return self._audible.effort
 
-    def judge(self, batch: Batch, value: float, asked: list[tuple[int, float]]) -> Status | None:
-        """Take in a new model, fitted after the samples `asked` arrived, each with the value predicted for it."""
+    def judge(self, batch: Batch, row: int, value: float, asked: list[tuple[int, float]]) -> Status | None:
+        """Take in a model about the sample `row`, fitted after those `asked` arrived, each with its predicted value."""
         local, trials, space = batch.local, batch.trials, self._task.space
         decrease = max(self._first_value - value, 0)
-        size = min(abs(value), decrease)
+        rounded_away = self._task.samples.values[row] == 0  # such a value has no size of its own
+        size = self.size = decrease if rounded_away else min(abs(value), decrease)
         small_gain, small_step = self._small_gain(batch, value, decrease), self._small_step(local)
         allowance = 10 * small_gain + 4 * local.noise * batch.noisy + TINY_ERROR * decrease
         self._count_foreseen(asked, value, allowance)
@@ -87,7 +89,7 @@ class Progress:
 
     def _small_gain(self, batch: Batch, value: float, decrease: float) -> float:
         local, trials, ftol = batch.local, batch.trials, self._settings.ftol
-        size, length = min(abs(value), decrease), float(local.lengths(trials.steps[0]))
+        size, length = self.size, float(local.lengths(trials.steps[0]))
         small = ftol * size + 8 * EPSILON * abs(value)
         if np.abs(trials.steps[0]).max() <= SHORT_STEP:  # a zero minimum has no size to be relative to
             small += ftol**2 * decrease / 100

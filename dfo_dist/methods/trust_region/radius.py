@@ -9,6 +9,7 @@ GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
 TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
 SHRINK, MOST_SHRINK = 0.5, 0.22
 LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5  # the newest error has this weight, in logarithms
+FEW_VARIABLES, CURSE = 8, 0.6  # beyond this many, caution grows as this power of their number
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,13 @@ class Expectation:
         growth = max(growth, min(np.sqrt(TOLERATED_ERROR / (abs(1 - agreement) + 1e-9)), MOST_GROWTH))
         return max(growth * self.length, self.radius * SHRINK**pace)
 
-    def caution_after(self, value: float, caution: float) -> float:
-        """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made."""
-        surprise = np.clip(abs(self.base - self.gain - value) / (self.deviation + 1e-300), LEAST_CAUTION, MOST_CAUTION)
+    def caution_after(self, value: float, caution: float, n: int) -> float:
+        """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made.
+
+        A step seeks out the directions in which the model is too hopeful, and more variables offer it more of them.
+        """
+        error = abs(self.base - self.gain - value) * max(1, n / FEW_VARIABLES) ** CURSE
+        surprise = np.clip(error / (self.deviation + 1e-300), LEAST_CAUTION, MOST_CAUTION)
         return float(caution ** (1 - LEARNING) * surprise**LEARNING) if np.isfinite(value) else caution
 
     def radius_after_loss(self, pace: float, gently: bool) -> float:

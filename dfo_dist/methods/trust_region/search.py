@@ -1,6 +1,7 @@
 """The descents of a run: when one is started, dropped or followed by a restart, and when the last has ended."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -68,8 +69,11 @@ class Search:
     @property
     def best(self) -> Descent:
         """Under noise an estimate is charged its standard error, so that a young descent's luck does not win."""
-        noisy, candidates = self._context.checks.noisy, [*self.descents, *filter(None, [self._ended])]
-        return min(candidates, key=lambda each: each.value + (each.standard_error if noisy else 0))
+        checks, candidates = self._context.checks, [*self.descents, *filter(None, [self._ended])]
+        if not checks.noisy or len(candidates) == 1:
+            return min(candidates, key=lambda each: each.value)
+        credible = compress(candidates, checks.credible([each.row for each in candidates]))
+        return min(credible, key=lambda each: each.value + each.standard_error)
 
     def absorb(self, row: int) -> None:
         """Give a sample to the lane that asked for it. If none did, to the best descent, unless it is a leftover."""
@@ -136,20 +140,17 @@ class Search:
     def _end(self, descent: Descent, known: bool) -> None:
         self.lanes.remove(descent)
         self._ended_iterations += descent.iterations
-        before, noisy = self._ended, self._context.checks.noisy
-        error = np.hypot(descent.standard_error, before.standard_error) if before and noisy else 0
-        margin = max(FRUITFUL * self._size(descent.value), 2 * error)
+        before, checks = self._ended, self._context.checks
+        error = np.hypot(descent.standard_error, before.standard_error) if before and checks.noisy else 0
+        margin = max(FRUITFUL * descent.size, 2 * error)
         fruitful = before is None or descent.value < before.value - margin
-        if known:
+        if known or (before and checks.noisy and not checks.credible([descent.row, before.row])[0]):
             self._fruitless += 1
             return
         self._fruitless = 0 if fruitful else self._fruitless + 1
         self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
         if before is None or fruitful or (descent.value <= before.value + (error or margin) and _converged(descent)):
             self._ended = descent  # in a tie, the later one has seen more
-
-    def _size(self, value: float) -> float:
-        return min(abs(value), abs(self._first_value - value))
 
     def _wants_restart(self) -> bool:
         settings, ended = self._context.settings, self._ended
@@ -158,7 +159,7 @@ class Search:
             return False
         if self._context.seek_global or ended is None:
             patience = PATIENCE_GLOBAL
-        elif outcome is Status.NOISE_LEVEL and ended.noise > FAINT_NOISE * self._size(ended.value):
+        elif outcome is Status.NOISE_LEVEL and self._may_hide_more(ended):
             patience = PATIENCE_NOISE
         elif outcome is Status.SLOW_PROGRESS:
             patience = PATIENCE_STALL
@@ -167,6 +168,11 @@ class Search:
         else:
             return False
         return self._fruitless < (patience if settings.fruitless_restarts is None else settings.fruitless_restarts)
+
+    def _may_hide_more(self, ended: Descent) -> bool:
+        """At a minimum of zero even rounding looks loud beside the objective, so it is held to the decrease too."""
+        floor = 0 if self._context.checks.random else FRUITFUL**2 * (self._first_value - ended.value)
+        return ended.noise > max(FAINT_NOISE * ended.size, floor)
 
     def _restart(self, width: int) -> Restart:
         best, space, is_global = self.best, self._task.space, self._context.seek_global

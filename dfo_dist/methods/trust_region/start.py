@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 import numpy as np
+from scipy.linalg import norm
+from scipy.special import expit
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.samples import Proposal, Purpose
@@ -16,6 +18,8 @@ MOST_VARIETY = 5  # scattered points lie within this factor of SCATTERED
 SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
 FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
 WIDENING, MOST_WIDENINGS, FAR = 30, 3, 1e6
+EFFECT_VARIANCE = 0.3  # of the logarithms of well-scaled variables' effects, at the least
+OWN_UNITS = 1.0  # the prior log odds that each start shows its variable's size, against one size for all
 
 
 class Start:
@@ -27,6 +31,7 @@ class Start:
         self._unjudged: list[tuple[int, int]] = []  # variables, each with the sample that shows its effect
         self._widenings = np.zeros(task.space.n, dtype=int)
         self._awaited = np.ones(task.space.n, dtype=bool)  # the variables whose effect is not known yet
+        self._effects = np.zeros(task.space.n)  # of each variable's perturbation on the outputs
         self._points = self._design()
         self.urgent = [Proposal(task.space.start, Purpose.START)]
 
@@ -45,6 +50,20 @@ class Start:
             return not self._awaited.any() and len(samples) > 3 * n + 2
         doubtful = (self.scale < SMALL_START * self._task.space.fallback) | (self._widenings > 0)
         return not (self._awaited & doubtful).any()
+
+    def likely_scale(self) -> Array:
+        """`scale`, moved toward one size for all as far as the perturbations' effects suggest.
+
+        If the variables share a unit, a start that happens to be small has a small effect. If each has its own unit,
+        effects are unrelated to starts. The likelier account is the one that leaves less variance unexplained.
+        """
+        space, known = self._task.space, self._effects > 0
+        if space.scale_given or known.sum() < 2:
+            return self.scale
+        effects, sizes = np.log(self._effects[known]), np.log(self.scale[known])
+        own, shared = (np.log(left.var() + EFFECT_VARIANCE) for left in (effects, effects - sizes))
+        share = expit((known.sum() - 1) / 2 * (own - shared) - OWN_UNITS)
+        return np.minimum(self.scale * (np.median(self.scale) / self.scale) ** share, space.width)
 
     def propose(self, wanted: int) -> list[Proposal]:
         n = self._task.space.n
@@ -76,6 +95,7 @@ class Start:
             rows, self._awaited[variable] = [origins[0], row], False
             if np.isfinite(samples.values[rows]).all() and self._widenings[variable] < MOST_WIDENINGS:
                 before, after = samples.outputs(rows)
+                self._effects[variable] = norm(after - before)
                 self._judge(variable, np.abs(after - before).max() / (NARROW * np.abs(before).max() + 1e-300))
 
     def _judge(self, variable: int, effect: float) -> None:

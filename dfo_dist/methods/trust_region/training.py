@@ -45,8 +45,6 @@ class Training:
         model, n = local.model, self._task.space.n
         near = slice(-10 * (n + 1), None)
         points, changes = model.fit.data.points[near], model.fit.data.changes[near]
-        if model.carried is not None:
-            changes = changes + ((points @ model.carried) * points).sum(axis=1, keepdims=True) / 2
         return StepJob(
             self._surrogate,
             np.vstack([points, np.zeros(n)]),
