@@ -1,6 +1,7 @@
 """dfo_dist's side: the real driver, on the simulated clock."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -16,7 +17,7 @@ from benchmarks.problems.problem import generator
 from benchmarks.scores import Measure
 from benchmarks.tracks import Entry
 from dfo_dist.methods.status import Status
-from dfo_dist.runtime.executor import Event
+from dfo_dist.runtime.executor import Event, log
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from dfo_dist.surrogates import Array
@@ -83,9 +84,14 @@ def cost(entry: Entry, index: int, seed: int) -> float:
     return PENALTY * setting.cap(problem.n)
 
 
+def _prepare() -> None:
+    threadpool_limits(1)
+    log.setLevel(logging.ERROR)  # some problems do ignore a variable
+
+
 def run(entries: Iterable[Entry], seeds: int, processes: int) -> Iterator[tuple[Entry, pd.DataFrame]]:
     """Each entry's runs, as soon as they are complete. Later entries keep the processes busy meanwhile."""
-    pool = ProcessPoolExecutor(processes, initializer=threadpool_limits, initargs=(1,))
+    pool = ProcessPoolExecutor(processes, initializer=_prepare)
     try:
         jobs = {
             entry: [

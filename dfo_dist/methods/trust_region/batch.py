@@ -8,6 +8,7 @@ from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
+from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.surrogates import Array
 
 # Each trial step has a boldness, most wanted first. One more widens the radius and lowers the caution by these factors.
@@ -77,7 +78,7 @@ class Batch:
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
             for i, (centre, shape) in enumerate(centres)
         ]
-        if self.width <= n and not local.model.least_squares:  # random directions would miss the stalest slopes
+        if n >= max(self.width, FEW_VARIABLES) and not local.model.least_squares:  # chance would miss the stale slopes
             pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
         points = most_informative(local.model, planned, pools, turns)
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY

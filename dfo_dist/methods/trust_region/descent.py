@@ -16,11 +16,11 @@ from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.radius import Expectation
+from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.surrogates import Array, Mask
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
-UNPLANNED = 11  # variables of a scalar: with this few, each new point is worth a step
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
 FAINT_GAIN = 3  # standard deviations of the noise
@@ -68,7 +68,7 @@ class Descent:
     def width(self) -> int:
         """The points that one model plans. With far fewer workers than variables, they take several rounds."""
         n = self._task.space.n
-        wanted = n // PLANS_SQUARES if self._task.least_squares else min(n // PLANS, n - UNPLANNED)
+        wanted = n // PLANS_SQUARES if self._task.least_squares else min(n // PLANS, n - FEW_VARIABLES)
         return self.workers * max(1, round(wanted / self.workers))
 
     @property

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfo_dist.methods.trust_region.window import FEW_VARIABLES
+
 GOOD, FAIR = 0.6, 0.1  # shares of the predicted decrease
 GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
 TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
 SHRINK, MOST_SHRINK = 0.5, 0.22
 LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5  # the newest error has this weight, in logarithms
-FEW_VARIABLES, CURSE = 8, 0.6  # beyond this many, caution grows as this power of their number
+CURSE = 0.8  # beyond a few variables, caution grows as this power of their number
 
 
 @dataclass(frozen=True)

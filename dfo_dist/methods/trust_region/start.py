@@ -13,7 +13,7 @@ from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.surrogates import Array
 
-NARROW, WIDE, SCATTERED = 0.02, 0.1, 0.6  # of the scales; mixed widths reveal curvature at once
+NARROW, WIDE, SCATTERED = 0.05, 0.2, 0.6  # of the scales; mixed widths reveal curvature at once
 MOST_VARIETY = 5  # scattered points lie within this factor of SCATTERED
 SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
 FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs

@@ -8,6 +8,7 @@ from scipy.linalg import qr
 from dfo_dist.methods.samples import Samples
 from dfo_dist.surrogates import Array, Indices, Mask
 
+FEW_VARIABLES = 12  # with more, a scalar's curvature is out of date before a window has determined it
 MOST_POINTS = 3000
 USUAL_POINTS, CURVATURE_POINTS = 200, 480  # a window is longer only to hold enough gradients or batches
 GRADIENTS, BATCHES = 8, 2  # that a window holds at least
