@@ -19,6 +19,7 @@ MOST_TRIALS, WORKERS_PER_TRIAL = 8, 5
 ALIKE = 0.05  # of a step's length
 SPREAD = 0.1  # of a step's length: how far its perturbations lie from it
 CURVED_VARIABLES = 8  # with more, a scalar's unknown curvature soon spoils a wide difference
+NARROWEST = 0.2  # of SPREAD: a narrower difference teaches nothing of that curvature
 GEOMETRY_SPREAD = 0.3  # of recent steps
 SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
 NOISY_REACH = 0.1  # of the scales: noise may widen perturbations this far, however small the radius
@@ -68,7 +69,7 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = SPREAD if local.model.least_squares else SPREAD * min(1, CURVED_VARIABLES / n)
+        spread = SPREAD if local.model.least_squares else SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]

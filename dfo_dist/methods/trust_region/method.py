@@ -118,6 +118,8 @@ class TrustRegion:
             if self._start.constant and not self._context.seek_global:
                 self.status = Status.CONSTANT
                 return
+            if self._settings.initial_points is None:
+                self._start.complete_gradient()
             self._search = Search(self._context, self._start.likely_scale())
         self._search.update(self._workers)
         self.status = self._search.status

@@ -19,7 +19,7 @@ SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a 
 FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
 WIDENING, MOST_WIDENINGS, FAR = 30, 3, 1e6
 EFFECT_VARIANCE = 0.3  # of the logarithms of well-scaled variables' effects, at the least
-OWN_UNITS = 1.0  # the prior log odds that each start shows its variable's size, against one size for all
+OWN_UNITS = 3.0  # the prior log odds that each start shows its variable's size, against one size for all
 
 
 class Start:
@@ -42,14 +42,19 @@ class Start:
         return bool(np.nanmin(values) == np.nanmax(values))
 
     def finished(self, points: int | None) -> bool:
-        """Whether there is enough for a first model."""
-        samples, n = self._task.samples, self._task.space.n
-        if samples.best is None or len(samples) < (points or n + 1):
+        """Whether there is enough for a first model. It does not wait for a gradient's last, partly filled round."""
+        samples, n, workers = self._task.samples, self._task.space.n, self._task.workers
+        if samples.best is None or len(samples) < (points or (n + 1) // workers * workers or n + 1):
             return False
         if self.constant:
             return not self._awaited.any() and len(samples) > 3 * n + 2
         doubtful = (self.scale < SMALL_START * self._task.space.fallback) | (self._widenings > 0)
         return not (self._awaited & doubtful).any()
+
+    def complete_gradient(self) -> None:
+        """Have the perturbations that the first model did not wait for go out beside its steps."""
+        samples = self._task.samples
+        self.urgent += islice(self._points, max(self._task.space.n + 1 - len(samples) - len(samples.pending), 0))
 
     def likely_scale(self) -> Array:
         """`scale`, moved toward one size for all as far as the perturbations' effects suggest.
