@@ -60,7 +60,7 @@ class Method(Protocol):
         """Take in the samples added since the last call, and set `status` if they end the run."""
 
     def propose(self, count: int) -> list[Proposal]:
-        """At most `count` useful points within the bounds. None only to finish, or to await results or a job."""
+        """At most `count` useful points, each passed through `task.snap`. None only to finish or to wait."""
 
     def training_job(self) -> TrainingJob | None:
         """Work for the trainer, if there is any. No other job is requested until this one is received."""

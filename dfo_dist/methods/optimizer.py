@@ -197,7 +197,6 @@ class Optimizer:
         else:
             proposals = [] if self.pending else [Proposal(self.space.start, Purpose.START)]
         for proposal in proposals:
-            proposal.x[:] = self._task.snap(proposal.x)
             self._samples.expect(proposal)
             self._round_of[proposal] = self.rounds + 1
         return [Proposal(self.space.expand(proposal.x), proposal.purpose) for proposal in proposals]

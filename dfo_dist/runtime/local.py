@@ -16,9 +16,11 @@ from dfo_dist.runtime.executor import OVERTIME, Event, RealExecutor, timed
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.shipping import Parcel
-from dfo_dist.runtime.watchdog import Guard, Watchdog, kill_marked, marking
+from dfo_dist.runtime.watchdog import Guard, SharedWatchdog, Watchdog, kill_marked, marking
 from dfo_dist.runtime.worker import Objective, Outcome, Report
 from dfo_dist.surrogates import Array, TrainingJob
+
+_THREAD_POOLS = SharedWatchdog()
 
 
 class _Overdue(BaseException):
@@ -30,10 +32,14 @@ class LocalExecutor(RealExecutor):
 
     def launch(self) -> None:
         self._memory: dict[str, Any] = {}
-        watchdog = Watchdog()
-        self._guard = watchdog.guard
-        self._cleanup.callback(watchdog.dismiss)
+        self._guard, self._kill = self._watch()
         self._cleanup.callback(self.cancel)
+
+    def _watch(self) -> tuple[Guard, Callable[[], None]]:
+        """The guard of the evaluations' processes, and a way to kill them."""
+        watchdog = Watchdog()
+        self._cleanup.callback(watchdog.dismiss)
+        return watchdog.guard, watchdog.guard.kill
 
 
 class InlineExecutor(LocalExecutor):
@@ -83,7 +89,7 @@ class InlineExecutor(LocalExecutor):
             self._calling = False
         except KeyboardInterrupt:
             self._calling, self.interrupted = False, True
-            self._guard.kill()
+            self._kill()
             report = Report(Outcome.CANCELLED, worker=worker.name())
         return self._landed(evaluation, report)
 
@@ -109,9 +115,7 @@ class FuturesExecutor(LocalExecutor):
         super().launch()
         self._trainer = futures.ThreadPoolExecutor(1, "dfo-dist-trainer")
         self._cleanup.callback(self._trainer.shutdown, wait=False)
-        if isinstance(self._pool, futures.ThreadPoolExecutor):  # threads cannot mark their processes one by one
-            self._cleanup.enter_context(marking(self._guard.mark))
-        elif isinstance(self._pool, futures.ProcessPoolExecutor):
+        if isinstance(self._pool, futures.ProcessPoolExecutor):
             self._pool.submit(int)  # a pool that forks does so now, before the solver and the trainer have threads
 
     def capacity(self) -> int:
@@ -137,8 +141,13 @@ class FuturesExecutor(LocalExecutor):
         self._running.clear()
         if begun or self._abandoned:
             self._abandoned = False
-            self._guard.kill()
+            self._kill()
         return begun
+
+    def _watch(self) -> tuple[Guard, Callable[[], None]]:
+        if isinstance(self._pool, futures.ThreadPoolExecutor):
+            return self._cleanup.enter_context(_THREAD_POOLS), _THREAD_POOLS.kill
+        return super()._watch()
 
     def _finished(self, future: futures.Future[Report]) -> Evaluation | None:
         if future not in self._running:

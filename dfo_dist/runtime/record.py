@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfo_dist.methods.optimizer import check_shape as check_shape
+from dfo_dist.methods.optimizer import check_shape
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.runtime.accounts import Accounts
@@ -18,15 +18,8 @@ from dfo_dist.runtime.options import Problem
 from dfo_dist.runtime.worker import Outcome, Report
 
 KEPT_FAILURES = 20  # whose files are kept
-UNSAVED = (
-    "history",
-    "training",
-    "timing",
-    "problem",
-    "run_dir",
-    "alive",
-    "jac",
-)  # of a result: kept elsewhere, or large
+# A result's fields that are kept elsewhere, or are large.
+UNSAVED = ("history", "training", "timing", "problem", "run_dir", "alive", "jac")
 
 
 class Record:

@@ -82,6 +82,43 @@ class Watchdog:
         self._will.dismiss()
 
 
+class SharedWatchdog:
+    """Marks every process that this one starts, for as long as any run uses it. Threads cannot mark their own."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._wanted = threading.Lock(), 0, False
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Guard:
+        with self._lock:
+            if not self._users:
+                watchdog = Watchdog()
+                self._guard = watchdog.guard
+                self._cleanup.callback(watchdog.dismiss)
+                self._cleanup.enter_context(marking(self._guard.mark))
+            self._users += 1
+            return self._guard
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._kill_if_wanted()
+                self._cleanup.close()
+
+    def kill(self) -> None:
+        """Now, unless another run's evaluations would die too. Then it is done when the last run ends."""
+        with self._lock:
+            self._wanted = True
+            if self._users == 1:
+                self._kill_if_wanted()
+
+    def _kill_if_wanted(self) -> None:
+        if self._wanted:
+            self._wanted = False
+            self._guard.kill()
+
+
 @functools.cache
 def own_guard() -> Guard:
     """A guard that lasts as long as this process."""

@@ -18,7 +18,7 @@ from dfo_dist import Status
 from dfo_dist.runtime.folder import Folder
 from dfo_dist.runtime.programs import EvaluationFailed, run_program, workspace
 from dfo_dist.runtime.simulated import SimulatedExecutor
-from tests.runtime.support import Counted, Job, assert_ended, bowl, column, pids_in, tree_command, valley
+from tests.runtime.support import Counted, Job, assert_ended, bowl, column, pids_in, tree_command, valley, wait_until
 
 
 def test_a_seed_fixes_a_synchronous_run_wherever_it_runs(executor):
@@ -196,6 +196,27 @@ def test_results_are_recorded_while_the_solver_works(sampler):
             lambda x: time.sleep(next(durations)) or 1, [0], executor=pool, workers=2, max_evals=2, run_dir="run"
         )
     assert recorded == [1]
+
+
+def test_a_run_on_threads_spares_the_programs_of_another(tmp_path):
+    def patient(x):  # starts its program once both runs are under way, and lasts until the other has ended
+        wait_until((tmp_path / "both").exists)
+        script = "touch started; until [ -e over ]; do sleep 0.05; done"
+        return subprocess.run(["sh", "-c", script], cwd=tmp_path).returncode
+
+    def hanging(x):
+        (tmp_path / "both").touch()
+        wait_until((tmp_path / "started").exists)
+        return subprocess.run(tree_command(tmp_path / "pids")).returncode
+
+    options = {"max_evals": 1, "run_dir": False}
+    with ThreadPoolExecutor(4) as pool:
+        first = pool.submit(dfo_dist.minimize, patient, [0], executor=pool, **options)
+        time.sleep(0.5)
+        assert dfo_dist.minimize(hanging, [0], executor=pool, timeout=2, **options).nfail == 1
+        (tmp_path / "over").touch()
+        assert first.result().fun == 0
+        assert_ended(pids_in(tmp_path / "pids"))
 
 
 def test_a_failed_training_job_is_reported_once_and_the_run_goes_on(sampler, caplog):

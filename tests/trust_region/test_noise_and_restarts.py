@@ -47,6 +47,23 @@ def test_a_solvers_repeatable_jitter_is_noise_too():
     assert result.noise == pytest.approx(0.01, rel=0.5) and bowl(result.x) - 5 < 0.01
 
 
+def test_the_step_of_a_rounded_value_is_its_noise():
+    result = solve(lambda x: round(bowl(x) + np.cos(x[0]), 4), [3, 2], workers=8)
+    assert result.success and 0.3 < result.noise / (1e-4 / 12**0.5) < 3
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+def test_a_misfit_that_prints_as_zero_is_not_restarted(workers):
+    result = solve(lambda x: round(squared(decay)(x), 6), [1, 1, 1], workers=workers)
+    assert result.success and result.fun < 2e-6 and result.restarts == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_restarts_never_trade_a_repeatable_value_for_a_much_worse_one(seed):
+    result = solve(lambda x: bowl(x.round(3) + 3e-4) - 5, [3, 2], workers=8, seed=seed)
+    assert bowl(result.x) - 5 < 1e-4
+
+
 def test_noise_does_not_hide_a_variable_that_starts_tiny():
     assert bowl(solve(noisy(bowl, 0.01), [1e-9, 2], workers=16).x) - 5 < 0.02
 

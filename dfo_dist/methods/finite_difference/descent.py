@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.failures import find_wall
 from dfo_dist.methods.finite_difference.differences import FORWARD, Differences, Stencil, is_usable
 from dfo_dist.methods.finite_difference.guide import Guide
 from dfo_dist.methods.finite_difference.quadratic import Quadratic
 from dfo_dist.methods.finite_difference.script import Request, Requester, Script
 from dfo_dist.methods.samples import Purpose
-from dfo_dist.methods.trust_region.failures import find_wall
 from dfo_dist.surrogates import Array
 
 FIRST_RADIUS = 0.5  # in units of the variables' sizes

@@ -113,7 +113,6 @@ class Scripted(ABC):
 
     def request(self, x: Array, purpose: Purpose, total: int = 1) -> Request:
         """Ask for as many evaluations as it takes to have `total` at `x`, counting known and pending ones."""
-        x = x.copy()
         x = self.task.snap(x)
         name = key(x)
         request = self._queue.get(name) or Request(self.samples, x, purpose, 0)

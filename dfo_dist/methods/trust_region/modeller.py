@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.trust_region.failures import find_wall
+from dfo_dist.methods.failures import find_wall
 from dfo_dist.methods.trust_region.local import EPSILON, Local
 from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.subproblem import Region
@@ -139,7 +139,9 @@ class Modeller:
             return fit
         ceiling = np.inf if checks.noisy else checks.ceiling**2 * data.sizes[-1]
         fit = scan_noise(fit, ceiling) if doubt else fit
-        return cap_noise(fit if trained else tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
+        # In a symmetric problem the first perturbations tie, and tuning would put that down to curvature.
+        tied = self._last is None and np.median(data.squares) <= EPSILON * data.change
+        return cap_noise(fit if trained or tied else tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
 
 
 def _affordable(evaluations: int, data: Data) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist.methods.trust_region.failures import Wall
+from dfo_dist.methods.failures import Wall
 from dfo_dist.surrogates import Array, Indices, Mask
 from dfo_dist.surrogates.taylor import TaylorModel
 
