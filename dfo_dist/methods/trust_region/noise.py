@@ -23,7 +23,7 @@ FEW_VALUES, RECENT = 16, 4000  # those are the lowest among at least, and at mos
 
 
 class NoiseChecks:
-    """A repeat finds random noise. A short line of points finds a solver's tolerances, and that or a tie rounding."""
+    """A repeat finds random noise, and a tie rounding. A short line of points finds any repeatable roughness."""
 
     def __init__(self, task: Task) -> None:
         self._task = task

@@ -144,11 +144,13 @@ class Search:
         error = np.hypot(descent.standard_error, before.standard_error) if before and checks.noisy else 0
         margin = max(FRUITFUL * descent.size, 2 * error)
         fruitful = before is None or descent.value < before.value - margin
-        if known or (before and checks.noisy and not checks.credible([descent.row, before.row])[0]):
+        outdone = before is not None and checks.noisy and not checks.credible([descent.row, before.row])[0]
+        if not known and (self._context.seek_global or not outdone):  # only a global search finds higher minima
+            self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
+        if known or outdone:
             self._fruitless += 1
             return
         self._fruitless = 0 if fruitful else self._fruitless + 1
-        self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
         if before is None or fruitful or (descent.value <= before.value + (error or margin) and _converged(descent)):
             self._ended = descent  # in a tie, the later one has seen more
 
