@@ -59,6 +59,11 @@ class Samples:
         """The objective: for least squares, the sum of squared residuals."""
         return self._values[: len(self)]
 
+    @property
+    def constant(self) -> bool:
+        """Whether every successful evaluation has had the same value."""
+        return bool(np.nanmin(self.values) == np.nanmax(self.values))
+
     def outputs(self, rows: Indices | list[int]) -> Array:
         """One row of residuals, or of the one value, for each of these successful evaluations."""
         return np.array([self._outputs[row] for row in rows])

@@ -118,15 +118,12 @@ class Parallel(Scripted):
         if len(same) < x.size:
             return start
         yield finished(far)
-        if self._is_constant():
+        if self.samples.constant:
             yield from self._scatter(8)
-        if self._is_constant():
+        if self.samples.constant:
             self._stencil = yield from differences.measure(Centre(start.x, start.outputs, start.value), FORWARD, 1)
             return Status.CONSTANT
         return self._best()
-
-    def _is_constant(self) -> bool:
-        return bool(np.nanmin(self.samples.values) == np.nanmax(self.samples.values))
 
     def _measure(self, x: Array) -> Script[Stencil]:
         """Evaluate the perturbations around `x`, and update the metric with their gradient."""

@@ -178,8 +178,9 @@ class Descent:
             self.outcome = Status.SLOW_PROGRESS if self.radius < 1e-12 else None
             return
         self._adapt_radius(local, arrived, before)
-        changes = np.abs(self._task.samples.values[local.rows] - self.value)
-        gain = self._gain or max(float(np.median(changes)), local.value_unit)  # in a symmetric problem most are zero
+        if not (gain := self._gain):
+            changes = np.abs(self._task.samples.values[local.rows] - self.value)
+            gain = max(float(np.median(changes)), local.value_unit)  # in a symmetric problem most are zero
         trials = solve_trials(local, self.width, self.radius, self._caution, gain)
         self._gain = max(trials.gains[0] * local.value_unit, gain / 10, local.noise)
         self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)

@@ -115,7 +115,7 @@ class TrustRegion:
             self._start.review()
             if not self._start.finished(self._settings.initial_points):
                 return
-            if self._start.constant and not self._context.seek_global:
+            if self._task.samples.constant and not self._context.seek_global:
                 self.status = Status.CONSTANT
                 return
             if self._settings.initial_points is None:

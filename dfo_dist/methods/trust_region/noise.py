@@ -129,6 +129,7 @@ def _grid_step(changes: Array) -> float:
     levels = np.unique(np.abs(changes))[:GRID_VALUES]
     if len(levels) < GRID_VALUES or levels[0] > 0:
         return 0.0
-    multiples = levels / np.diff(levels).min()
+    step = float(np.diff(levels).min())
+    multiples = levels / step
     on_grid = (np.abs(multiples - multiples.round()) < OFF_GRID).all() and multiples[-1] < 1 / OFF_GRID**2
-    return float(np.diff(levels).min()) if on_grid else 0.0
+    return step if on_grid else 0.0

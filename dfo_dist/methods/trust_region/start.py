@@ -35,18 +35,12 @@ class Start:
         self._points = self._design()
         self.urgent = [Proposal(task.space.start, Purpose.START)]
 
-    @property
-    def constant(self) -> bool:
-        """Whether every evaluation so far has had the same value."""
-        values = self._task.samples.values
-        return bool(np.nanmin(values) == np.nanmax(values))
-
     def finished(self, points: int | None) -> bool:
         """Whether there is enough for a first model. It does not wait for a gradient's last, partly filled round."""
         samples, n, workers = self._task.samples, self._task.space.n, self._task.workers
         if samples.best is None or len(samples) < (points or (n + 1) // workers * workers or n + 1):
             return False
-        if self.constant:
+        if samples.constant:
             return not self._awaited.any() and len(samples) > 3 * n + 2
         doubtful = (self.scale < SMALL_START * self._task.space.fallback) | (self._widenings > 0)
         return not (self._awaited & doubtful).any()
@@ -107,7 +101,7 @@ class Start:
         space, scale = self._task.space, self.scale[variable]
         if effect < FAINT and scale < SMALL_START * space.fallback[variable]:
             self._widen(variable, min(space.fallback[variable], scale / (effect + 1e-300)))
-        elif effect == 0 and (self.constant or scale < space.fallback[variable] / WIDENING):
+        elif effect == 0 and (self._task.samples.constant or scale < space.fallback[variable] / WIDENING):
             self._widen(variable, WIDENING * scale)
 
     def _widen(self, variable: int, scale: float) -> None:
