@@ -12,11 +12,15 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import ours, plots, side_by_side, solver_time, tables
-from benchmarks.peers import records
-from benchmarks.problems.selection import select
+from benchmarks.peers import records, stop_records, store
+from benchmarks.problems.selection import find_least, select
+from benchmarks.problems.simulations import MODELS
+from benchmarks.problems.simulations.calibration import Missing
 from benchmarks.tracks import TABLES, TRACKS, Entry, Track
 from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
 from dfo_dist.methods.trust_region import TrustRegionSettings
+
+GROUPS = [*records.GROUPS, stop_records.GROUP]
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -50,8 +54,7 @@ def page(_: argparse.Namespace) -> None:
     for name, table in TABLES.items():
         tables.publish(name, tables.render(table))
     coverage = tables.markdown(["Runs", *records.GROUPS], records.coverage().itertuples())
-    versions = ", ".join(f"{name} {version}" for name, version in records.versions().items())
-    tables.publish("record", f"{coverage}\n\nRecorded with {versions}.")
+    tables.publish("record", f"{coverage}\n\nRecorded with {store.versions('more-wild')}.")
     for name in plots.PLOTTED:
         plots.draw(name)
 
@@ -67,9 +70,12 @@ def tracks(arguments: argparse.Namespace) -> None:
 
 def peers(arguments: argparse.Namespace) -> None:
     """Record whatever is missing of the peers' results."""
-    for name in arguments.groups or records.GROUPS:
+    for name in arguments.groups or GROUPS:
+        if name == stop_records.GROUP:
+            stop_records.record(arguments.simulations or MODELS, arguments.again)
+            continue
         if arguments.again:
-            records.path(name).unlink(missing_ok=True)
+            store.path(name).unlink(missing_ok=True)
         records.record(name, arguments.runs)
 
 
@@ -84,9 +90,13 @@ def real(arguments: argparse.Namespace) -> None:
     _publish_timed("real", side_by_side.table())
 
 
-def problems(_: argparse.Namespace) -> None:
+def problems(arguments: argparse.Namespace) -> None:
     """Choose the CUTEst problems and find f* again. The peers must then be recorded again."""
-    select()
+    if arguments.simulations is None:
+        select()
+    else:
+        for name in arguments.simulations or MODELS:
+            find_least(name)
 
 
 def _publish_timed(name: str, table: str, partial: object = False) -> None:
@@ -145,14 +155,19 @@ def _parser() -> argparse.ArgumentParser:
     assignments: dict[str, Any] = {"type": _assignment, "action": "append", "default": [], "metavar": "NAME=VALUE"}
     add[run]("--option", help="a keyword of minimize, such as surrogate=linear; implies --dry", **assignments)
     add[run]("--setting", help="a field of the method's settings; implies --dry", **assignments)
-    add[peers]("--groups", nargs="+", choices=records.GROUPS, help="(default all)")
+    add[peers]("--groups", nargs="+", choices=GROUPS, help="(default all)")
+    add[peers]("--simulations", nargs="+", choices=MODELS, metavar="NAME", help="of the stop group (default all)")
     add[peers]("--runs", type=int, default=10, help="of each leading peer, where chance matters (default 10)")
     add[peers]("--again", action="store_true", help="discard the record first")
     add[solver]("--cases", nargs="+", choices=solver_time.LOADS, help="only these, leaving the page as it is")
     add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours, and peers not yet timed)")
+    add[problems]("--simulations", nargs="*", metavar="NAME", help="find their least χ² instead (default all)")
     return parser
 
 
 if __name__ == "__main__":
     parsed = _parser().parse_args()
-    parsed.command(parsed)
+    try:
+        parsed.command(parsed)
+    except Missing as missing:
+        raise SystemExit(str(missing)) from None

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from benchmarks.problems.problem import TOLERANCE, Problem
+from benchmarks.problems.problem import TOLERANCE, Problem, printed
 from dfo_dist.surrogates import Array
 
 SIGMA = 0.01
@@ -66,7 +66,7 @@ class Case:
         if self.form is Form.SCALAR:
             seen = np.array([self.problem.reduce(seen)])
         if self.noise is Noise.ROUNDED:
-            seen = np.array([float(f"{value:.{DIGITS}g}") for value in seen.tolist()])
+            seen = printed(seen, DIGITS)
         return seen, true
 
     def remaining(self, value: float) -> float:

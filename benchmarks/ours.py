@@ -1,9 +1,10 @@
 """dfo_dist's side: the real driver, on the simulated clock."""
 
+import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from threadpoolctl import threadpool_limits
 import dfo_dist
 from benchmarks.clocks import FIXED_ROUNDS, PENALTY, Finished, durations, round_cap
 from benchmarks.noise import Case, Form
-from benchmarks.problems.problem import generator
-from benchmarks.scores import Measure
+from benchmarks.problems.problem import Problem, generator
+from benchmarks.problems.simulations import simulation
+from benchmarks.scores import Measure, Stop
 from benchmarks.tracks import Entry
+from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
+from dfo_dist.methods.trust_region import TrustRegionSettings
 from dfo_dist.runtime.executor import Event, log
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.simulated import SimulatedExecutor
@@ -26,6 +30,7 @@ FAILURE_RATE = 0.1
 NODE_LIFE = 20  # rounds between the deaths of nodes; the first comes at a random moment within as many
 NODE_SIZE = 8
 NODE_RECOVERY = 1  # rounds
+TIGHT = {"ftol": 1e-10, "xtol": 1e-8}  # where reach is scored, so that no run stops short of its target
 
 
 class Refereed(SimulatedExecutor):
@@ -43,6 +48,16 @@ class Refereed(SimulatedExecutor):
 
     def _solves(self, evaluation: Evaluation) -> bool:
         return evaluation.output is not None and self._case.problem.value(evaluation.x) <= self._case.target
+
+
+def tightened(options: dict[str, Any]) -> dict[str, Any]:
+    """The options with tight stopping tests for the trust region, but for those that they set themselves."""
+    if options.get("method") == "fd":
+        return options
+    defaults = TrustRegionSettings()
+    settings = options.get("settings", defaults)
+    unset = {name: value for name, value in TIGHT.items() if getattr(settings, name) == getattr(defaults, name)}
+    return options | {"settings": dataclasses.replace(settings, **unset)}
 
 
 def cost(entry: Entry, index: int, seed: int) -> float:
@@ -68,20 +83,64 @@ def cost(entry: Entry, index: int, seed: int) -> float:
     else:
         executor = Refereed(case, **cluster)
 
-    solve = dfo_dist.least_squares if setting.form is Form.LEAST_SQUARES else dfo_dist.minimize
-    options = {"bounds": problem.bounds, "workers": setting.workers, "seed": seed, **limits, **dict(entry.options)}
     try:
-        result = solve(objective, problem.x0, executor=executor, run_dir=False, progress=False, **options)
+        result = _solve(entry, problem, objective, seed, executor, tightened(limits | dict(entry.options)))
     except Finished:
         return executor.now()
+    if setting.measure is Measure.RETURNED:
+        return case.remaining(problem.value(result.x))
+    return PENALTY * setting.cap(problem.n)
+
+
+def stop(entry: Entry, name: str, seed: int) -> Stop:
+    """One run on a simulation with the default stopping tests, until it returns."""
+    problem, executor, reach, evaluations = simulation(name), SimulatedExecutor(seed=seed), np.inf, 0
+
+    def objective(x: Array) -> Array:
+        nonlocal reach, evaluations
+        residuals, evaluations = problem.outputs(x), evaluations + 1
+        if problem.reduce(residuals) <= problem.target():
+            reach = min(reach, executor.now() + 1)  # it is called as the round begins
+        return residuals
+
+    options = {"max_time": entry.setting.cap(problem.n), **dict(entry.options)}
+    result = _solve(entry, problem, objective, seed, executor, options)
+    return Stop.judge(
+        problem,
+        entry.setting.workers,
+        rounds=executor.now(),
+        reach=reach,
+        evaluations=evaluations,
+        value=problem.value(result.x),
+        success=result.success,
+        status=result.status.name.lower(),
+    )
+
+
+def _solve(
+    entry: Entry,
+    problem: Problem,
+    objective: Callable[[Array], Array],
+    seed: int,
+    executor: SimulatedExecutor,
+    options: dict[str, Any],
+) -> Result:
+    solve = dfo_dist.least_squares if entry.setting.form is Form.LEAST_SQUARES else dfo_dist.minimize
+    options = {"bounds": problem.bounds, "workers": entry.setting.workers, "seed": seed, **options}
+    try:
+        result = solve(objective, problem.x0, executor=executor, run_dir=False, progress=False, **options)
     except Exception as error:
         error.add_note(f"in {entry.name}, on {problem.name} with seed {seed}")
         raise
     if result.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
-    if setting.measure is Measure.RETURNED:
-        return case.remaining(problem.value(result.x))
-    return PENALTY * setting.cap(problem.n)
+    return result
+
+
+def _row(entry: Entry, index: int, name: str, seed: int) -> dict[str, Any]:
+    stops = entry.setting.measure is Measure.STOP
+    figures = dataclasses.asdict(stop(entry, name, seed)) if stops else {"cost": cost(entry, index, seed)}
+    return {"problem": name, "seed": seed, **figures}
 
 
 def _prepare() -> None:
@@ -92,16 +151,23 @@ def _prepare() -> None:
 def run(entries: Iterable[Entry], seeds: int, processes: int) -> Iterator[tuple[Entry, pd.DataFrame]]:
     """Each entry's runs, as soon as they are complete. Later entries keep the processes busy meanwhile."""
     pool = ProcessPoolExecutor(processes, initializer=_prepare)
+    futures: dict[tuple[Entry, str, int], Future[dict[str, Any]]] = {}
+
+    def submit(entry: Entry, index: int, name: str, seed: int) -> Future[dict[str, Any]]:
+        """Suites that share a problem share its runs."""
+        key = dataclasses.replace(entry, setting=dataclasses.replace(entry.setting, suite="")), name, seed
+        if key not in futures:
+            futures[key] = pool.submit(_row, entry, index, name, seed)
+        return futures[key]
+
     try:
         jobs = {
             entry: [
-                (problem.name, seed, pool.submit(cost, entry, index, seed))
-                for (index, problem), seed in itertools.product(enumerate(entry.setting.problems), range(seeds))
+                submit(entry, *problem, seed) for problem in enumerate(entry.setting.sizes) for seed in range(seeds)
             ]
             for entry in entries
         }
         for entry, submitted in jobs.items():
-            rows = [(name, seed, future.result()) for name, seed, future in submitted]
-            yield entry, pd.DataFrame(rows, columns=["problem", "seed", "cost"])
+            yield entry, pd.DataFrame([future.result() for future in submitted])
     finally:
         pool.shutdown(cancel_futures=True)

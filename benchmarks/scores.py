@@ -6,15 +6,16 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
-from benchmarks.clocks import round_cap, time_cap
+from benchmarks.clocks import PENALTY, round_cap, time_cap
 from benchmarks.noise import Form, Noise
-from benchmarks.problems import Problem, suite
+from benchmarks.problems import Problem, simulations, suite
 
 
 class Measure(StrEnum):
     ROUNDS = "rounds"  # to the target
     TIME = "time"  # to the target, with uneven durations
     RETURNED = "returned"  # the share of the gap that is left at the returned x, after a fixed number of rounds
+    STOP = "stop"  # rounds until the solver returns by itself, with a good x and a report of success
 
 
 @dataclass(frozen=True)
@@ -31,19 +32,57 @@ class Setting:
     def problems(self) -> list[Problem]:
         return [problem for problem in suite(self.suite) if problem.least_squares or self.form is Form.SCALAR]
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of variables by problem, which needs no simulator."""
+        if self.suite in simulations.SUITES:
+            return simulations.sizes(self.suite)
+        return {problem.name: problem.n for problem in self.problems}
+
     def cap(self, n: int) -> float:
         return (time_cap if self.measure is Measure.TIME else round_cap)(n, self.workers)
 
 
 @dataclass(frozen=True)
+class Stop:
+    """A run that the solver ended, or else the cap."""
+
+    n: int
+    cost: float  # the rounds if it is solved, and otherwise the penalty
+    rounds: float
+    reach: float  # the round in which a good point was first evaluated, or the penalty
+    evaluations: int
+    excess: float  # of the returned point's χ² over the least known
+    status: str
+
+    @classmethod
+    def judge(
+        cls,
+        problem: Problem,
+        workers: int,
+        *,
+        rounds: float,
+        reach: float,
+        evaluations: int,
+        value: float,
+        success: bool,
+        status: str,
+    ) -> "Stop":
+        cap = round_cap(problem.n, workers)
+        cost = rounds if success and value <= problem.target() and rounds <= cap else PENALTY * cap
+        reach = reach if reach <= cap else PENALTY * cap
+        return cls(problem.n, cost, rounds, reach, evaluations, value - problem.f_star, status)
+
+
+@dataclass(frozen=True)
 class Score:
     solver: str
-    runs: pd.DataFrame  # a row for each problem and seed: "problem", "seed", "cost" and "solved"
+    runs: pd.DataFrame  # a row for each problem and seed: "problem", "seed", "cost", "solved" and any fields of `Stop`
 
     @classmethod
     def of(cls, solver: str, setting: Setting, runs: pd.DataFrame) -> "Score":
-        caps = runs["problem"].map({problem.name: setting.cap(problem.n) for problem in setting.problems})
-        return cls(solver, runs[["problem", "seed", "cost"]].assign(solved=runs["cost"] <= caps))
+        caps = runs["problem"].map({name: setting.cap(n) for name, n in setting.sizes.items()})
+        return cls(solver, runs.assign(solved=runs["cost"] <= caps))
 
     @classmethod
     def pooled(cls, scores: list["Score"]) -> "Score":
@@ -55,12 +94,11 @@ class Score:
 
     @property
     def costs(self) -> pd.Series:
-        """By problem: the geometric mean over seeds."""
-        return np.exp(np.log(self.runs["cost"]).groupby(self.runs["problem"]).mean())
+        return self.by_problem("cost")
 
     @property
     def mean(self) -> float:
-        return float(np.exp(np.log(self.costs).mean()))
+        return self.overall("cost")
 
     @property
     def solved(self) -> float:
@@ -70,3 +108,10 @@ class Score:
     @property
     def seeds(self) -> int:
         return self.runs["seed"].nunique()
+
+    def by_problem(self, column: str) -> pd.Series:
+        """The geometric mean over seeds."""
+        return np.exp(np.log(self.runs[column].astype(float)).groupby(self.runs["problem"]).mean())
+
+    def overall(self, column: str) -> float:
+        return float(np.exp(np.log(self.by_problem(column)).mean()))

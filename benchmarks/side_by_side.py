@@ -19,7 +19,7 @@ from scipy.stats import gmean
 import dfo_dist
 from benchmarks.clocks import Finished
 from benchmarks.noise import Case, Form, Noise
-from benchmarks.ours import cost
+from benchmarks.ours import cost, tightened
 from benchmarks.peers.solvers import FOREVER, tranquilo
 from benchmarks.problems import Problem, suite
 from benchmarks.problems.problem import checksum
@@ -120,6 +120,7 @@ def _dfo_dist(objective: Sleeper, max_evals: int = CAP * WORKERS) -> None:
         max_evals=max_evals,
         run_dir=objective.log.with_name("run"),
         progress=False,
+        **tightened({}),
     )
 
 

@@ -12,17 +12,37 @@ from benchmarks.scores import Measure, Score
 from benchmarks.tracks import Entry, Table, Track
 
 RESULTS = Path(__file__).parent / "results"
+STOPS = RESULTS / "stop.csv"  # every run that is scored by its stop, whichever tracks it counts in
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def store(entry: Entry, runs: pd.DataFrame) -> None:
     RESULTS.mkdir(exist_ok=True)
-    runs.to_csv(RESULTS / f"{entry.name}.csv", index=False, float_format="%.6g")
+    if entry.setting.measure is Measure.STOP:
+        runs = runs.assign(workers=entry.setting.workers)
+        if STOPS.exists():
+            earlier = pd.read_csv(STOPS)
+            runs = pd.concat([earlier[~_belongs(earlier, entry)], runs])
+        runs = runs.sort_values(["workers", "problem", "seed"])
+    runs.to_csv(_path(entry), index=False, float_format="%.6g")
 
 
 def stored(entry: Entry) -> pd.DataFrame | None:
-    path = RESULTS / f"{entry.name}.csv"
-    return pd.read_csv(path) if path.exists() else None
+    if not _path(entry).exists():
+        return None
+    runs = pd.read_csv(_path(entry))
+    if entry.setting.measure is not Measure.STOP:
+        return runs
+    runs = runs[_belongs(runs, entry)]
+    return runs if runs["problem"].nunique() == len(entry.setting.sizes) else None
+
+
+def _path(entry: Entry) -> Path:
+    return STOPS if entry.setting.measure is Measure.STOP else RESULTS / f"{entry.name}.csv"
+
+
+def _belongs(runs: pd.DataFrame, entry: Entry) -> pd.Series:
+    return (runs["workers"] == entry.setting.workers) & runs["problem"].isin(list(entry.setting.sizes))
 
 
 @dataclass(frozen=True)
@@ -63,17 +83,26 @@ class Comparison:
     def __str__(self) -> str:
         target = f" (target {_target(self.table, self.track)}: {self.verdict})" if self.verdict else ""
         figures = f"{self._figure(self.ours)} against {self._figure(self.rival)} of {self.rival.solver}"
-        return f"{self.ratio:.2f}{target}, {figures}"
+        beside = "".join(
+            f"; {name} {self.ours.overall(name):.1f} against {self.rival.overall(name):.1f}"
+            for name in _beside(self.table)
+        )
+        return f"{self.ratio:.2f}{target}, {figures}{beside}"
 
     def cells(self) -> list[object]:
         ours, rival = self._figure(self.ours), self._figure(self.rival)
         ratio = f"{self.ratio:,.2f}" if self.ratio < 100 else f"{self.ratio:,.0f}"
         figures = [self.rival.solver, rival, ours, f"{self.rival.seeds} / {self.ours.seeds}", f"**{ratio}**"]
-        return [*self.track.labels, *figures, _target(self.table, self.track), self.verdict]
+        beside = [f"{self.rival.overall(name):.1f} / {self.ours.overall(name):.1f}" for name in _beside(self.table)]
+        return [*self.track.labels, *figures, *beside, _target(self.table, self.track), self.verdict]
 
     def by_problem(self) -> pd.DataFrame:
         costs = pd.DataFrame({"rival": self.rival.costs, "ours": self.ours.costs})
-        return costs.assign(lead=costs["rival"] / costs["ours"]).sort_values("lead")
+        lead = costs["rival"] / costs["ours"]
+        if self.table.stops:
+            costs = pd.concat({"ours": _stops(self.ours), "rival": _stops(self.rival)}, axis=1)
+            costs.insert(0, "n", pd.Series(self.track.entries[0].setting.sizes))
+        return costs.assign(lead=lead).sort_values("lead")
 
     def _figure(self, score: Score) -> str:
         return f"{score.mean:.1f} ({round(score.solved, 1):g})" if self._counts_solved else f"{score.mean:.2g}"
@@ -90,9 +119,10 @@ def render(table: Table) -> str:
         if comparison := Comparison.of(table, track, stored):
             rows.append(comparison.cells())
         elif track.target is not None:
-            rows.append([*track.labels, *[""] * 5, _target(table, track), "not measured"])
+            rows.append([*track.labels, *[""] * (5 + len(_beside(table))), _target(table, track), "not measured"])
     ratio = "Cost" if table.as_cost else "Lead"
-    header = [*table.columns, "Against", "Its score", "dfo_dist", "Runs", ratio, "Target", "Met"]
+    beside = [name.capitalize() for name in _beside(table)]
+    header = [*table.columns, "Against", "Its score", "dfo_dist", "Runs", ratio, *beside, "Target", "Met"]
     return markdown(header, rows) if rows else "Not measured."
 
 
@@ -109,6 +139,26 @@ def publish(name: str, text: str, page: Path = PAGE) -> None:
     if count != 1:
         raise ValueError(f"{page} needs the marker <!-- {name} --> once, and has it {count} times")
     page.write_text(updated, "utf-8")
+
+
+def _beside(table: Table) -> tuple[str, ...]:
+    """The figures that are shown beside the score."""
+    return ("evaluations", "reach") if table.stops else ()
+
+
+def _stops(score: Score) -> pd.DataFrame:
+    """By problem. "stop" is the rounds that were run, solved or not, and "excess" the worst over the seeds."""
+    runs = score.runs.groupby("problem")
+    return pd.DataFrame(
+        {
+            "reach": score.by_problem("reach"),
+            "stop": score.by_problem("rounds"),
+            "evaluations": score.by_problem("evaluations").round().astype(int),
+            "excess": runs["excess"].max(),
+            "solved": runs["solved"].mean(),
+            "status": runs["status"].agg(lambda statuses: ", ".join(sorted(set(statuses)))),
+        }
+    )
 
 
 def _target(table: Table, track: Track) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from benchmarks.clocks import UNEVEN_WORKERS
 from benchmarks.noise import Form, Noise
 from benchmarks.peers.solvers import WORKERS
+from benchmarks.problems.simulations import PARTS
 from benchmarks.scores import Measure, Setting
 
 SQUARES, SCALAR = Form
@@ -46,6 +47,10 @@ class Table:
     columns: tuple[str, ...]  # of the tracks' labels
     tracks: list[Track]
     as_cost: bool = False  # the ratio is ours over the rival's and the target a ceiling, in place of a lead and a floor
+
+    @property
+    def stops(self) -> bool:
+        return self.tracks[0].entries[0].setting.measure is Measure.STOP
 
 
 def _more_wild(form: Form, workers: int, noise: Noise = Noise.NONE, measure: Measure = Measure.ROUNDS) -> Setting:
@@ -114,6 +119,18 @@ def _scaling() -> Table:
     return Table(("Form", "Workers"), tracks, as_cost=True)
 
 
+def _stop(half: str, targets: dict[str, float]) -> Table:
+    tracks = [
+        Track(
+            (part, workers),
+            (Entry(Setting(f"simulations-{half}-{part}", SQUARES, Noise.NONE, workers, Measure.STOP)),),
+            targets.get(part),
+        )
+        for part, workers in product(PARTS, WORKERS[1:])
+    ]
+    return Table(("Simulators", "Workers"), tracks)
+
+
 NOISY_TARGETS = {
     (noise, form, workers): target
     for noise, form, pair in [
@@ -126,6 +143,8 @@ NOISY_TARGETS = {
 }
 
 TABLES = {
+    "stop-confirming": _stop("confirming", {"all": 1.5, "third-party": 2}),
+    "stop-tuning": _stop("tuning", {}),
     "more-wild": _smooth("more-wild", {SQUARES: (1.3, 2, 2.3, 2.7), SCALAR: (1.3, 2, 2.5, 4)}),
     "held-out": _held_out(),
     "noisy": _noisy([Noise.MULTIPLICATIVE, Noise.ROUNDED], Measure.ROUNDS, NOISY_TARGETS),

@@ -1,26 +1,22 @@
 """The peers' results, which do not depend on the machine: recorded once, and looked up by setting."""
 
 import contextlib
-import importlib.metadata
 import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.clocks import UNEVEN_WORKERS, Finished
 from benchmarks.noise import Case, Form, Noise
+from benchmarks.peers import stop_records, store
 from benchmarks.peers.solvers import WORKERS, Peer, peers
 from benchmarks.peers.trial import Trial
 from benchmarks.problems import suite
 from benchmarks.scores import Measure, Score, Setting
 
-FOLDER = Path(__file__).parent / "recorded"
 PACKAGES = ("scipy", "cma", "DFO-LS", "Py-BOBYQA", "nlopt", "tranquilo", "numpy", "optimagic", "optiprofiler")
-COLUMNS = ["peer", "batching", "form", "problem", "seed", "measure", "cost"]
 CLOSE = 1.03  # a peer within this factor of the lead gets further runs, since its first may have been unlucky
 SLOW = ("Py-BOBYQA", "tranquilo")
 
@@ -56,21 +52,15 @@ def best_peer(setting: Setting, solver: str = "") -> Score:
 
 def scores(setting: Setting) -> list[Score]:
     """Every variant that was run on the whole setting. Those that see only the value also compete in least squares."""
-    tables = (_read(name) for name, group in GROUPS.items() if group.noise is setting.noise)
+    if setting.measure is Measure.STOP:
+        return stop_records.scores(setting)
+    tables = (store.read(name) for name, group in GROUPS.items() if group.noise is setting.noise)
     return [score for table in tables for score in _scores(table, setting)]
-
-
-def path(name: str) -> Path:
-    return FOLDER / f"{name}.parquet"
-
-
-def versions() -> dict[str, str]:
-    return _read("more-wild").attrs
 
 
 def coverage() -> pd.DataFrame:
     """The most runs that a variant of each solver has, with a column for each group."""
-    runs = {name: _read(name).groupby("peer")["seed"].nunique() for name in GROUPS}
+    runs = {name: store.read(name).groupby("peer")["seed"].nunique() for name in GROUPS}
     table = pd.DataFrame(runs).groupby(lambda peer: peer.split(",")[0]).max()
     return table.reindex(list(dict.fromkeys(peer.solver for peer in peers(Noise.NONE)))).fillna(0).astype(int)
 
@@ -85,11 +75,6 @@ def record(name: str, most_runs: int, skip: tuple[str, ...] = ()) -> None:
                 _append(name, peer, next_seed)
 
 
-@cache
-def _read(name: str) -> pd.DataFrame:
-    return pd.read_parquet(path(name)) if path(name).exists() else pd.DataFrame(columns=COLUMNS)
-
-
 def _scores(table: pd.DataFrame, setting: Setting) -> Iterator[Score]:
     names = [problem.name for problem in setting.problems]
     kinds = ("lowest", "iterate") if setting.measure is Measure.RETURNED else (setting.measure,)
@@ -102,7 +87,7 @@ def _scores(table: pd.DataFrame, setting: Setting) -> Iterator[Score]:
 
 def _waiting(name: str, entrants: list[Peer], seed: int) -> list[tuple[Peer, int]]:
     """Who lacks a run up to this seed, and the seed that each is due."""
-    group, table = GROUPS[name], _read(name)
+    group, table = GROUPS[name], store.read(name)
     done = table.groupby("peer")["seed"].nunique()
     due = [(peer, int(done.get(peer.name, 0))) for peer in entrants]
     due = [(peer, count) for peer, count in due if count <= seed and count < peer.runs]
@@ -136,11 +121,7 @@ def _append(name: str, peer: Peer, seed: int) -> None:
             broken.append(f"{problem.name}: {error!r:.80}")
         for batching, ledger in trial.ledgers.items():
             rows += [(peer.name, batching, peer.form, problem.name, seed, *item) for item in ledger.measures().items()]
-    table = pd.concat([_read(name), pd.DataFrame(rows, columns=COLUMNS)], ignore_index=True)
+    table = pd.concat([store.read(name), pd.DataFrame(rows, columns=store.COLUMNS)], ignore_index=True)
     table = table.astype({"seed": "int8", "cost": "float32", "form": str})
-    table.attrs = {package: importlib.metadata.version(package) for package in PACKAGES}
-    FOLDER.mkdir(exist_ok=True)
-    table.to_parquet(partial := path(name).with_suffix(".partial"), compression="zstd")
-    partial.replace(path(name))
-    _read.cache_clear()
+    store.write(name, table, PACKAGES)
     print(f"{name}: {peer.name}, seed {seed}, {time.process_time() - started:.0f} s", *broken, sep="\n  ", flush=True)

@@ -15,6 +15,7 @@ from dfo_dist.surrogates import Array
 WORKERS = (1, 8, 32, 128)
 STEPS = {Noise.NONE: (1.5e-8, 1e-6, 1e-4, 1e-2), Noise.ROUNDED: (1e-4, 1e-3, 1e-2)}
 NOISY_STEPS = (1e-3, 1e-2, 1e-1)
+X_SCALES = ("", "jac", "∣x₀∣")
 FOREVER = 10**6
 TRANQUILO_SECONDS = 15  # of CPU time for each problem
 
@@ -61,21 +62,32 @@ class Differences:
         return (ahead - behind).T / self.widths
 
     def _observe_stencil(self) -> tuple[Array, Array]:
-        """The perturbed points, which turn away from a bound."""
-        x, (lower, upper) = self.x, self.trial.problem.limits
-        width = self.step * (np.maximum(abs(x), 1) if self.floor else np.where(x == 0, 1, abs(x)))
-        up, down = np.minimum(width, upper - x), np.maximum(-width, lower - x)
-        forward = np.where(up == -down, np.where(x < 0, down, up), np.where(up > -down, up, down))
-        self.widths = up - down if self.central else forward
-        return self.trial.observe(x + (np.vstack([np.diag(up), np.diag(down)]) if self.central else np.diag(forward)))
+        x = self.x
+        width = self.step * (np.maximum(abs(x), 1) if self.floor else _sizes(x))
+        offsets, self.widths = stencil(x, width, self.trial.problem.limits, self.central)
+        return self.trial.observe(x + offsets)
 
 
-def _scipy(trial: Trial, method: str, step: float, floor: bool, central: bool) -> None:
+def stencil(x: Array, width: Array, limits: tuple[Array, Array], central: bool) -> tuple[Array, Array]:
+    """The offsets of the perturbed points, which turn away from a bound, and the widths of their differences."""
+    up, down = np.minimum(width, limits[1] - x), np.maximum(-width, limits[0] - x)
+    if central:
+        return np.vstack([np.diag(up), np.diag(down)]), up - down
+    forward = np.where(up == -down, np.where(x < 0, down, up), np.where(up > -down, up, down))
+    return np.diag(forward), forward
+
+
+def _sizes(x: Array) -> Array:
+    return np.where(x == 0, 1, abs(x))
+
+
+def _scipy(trial: Trial, method: str, step: float, floor: bool, central: bool, scale: str) -> None:
     problem, differences = trial.problem, Differences(trial, step, floor, central)
     if method == "least_squares":
-        stopping = {"ftol": None, "gtol": None, "xtol": 3e-16, "max_nfev": FOREVER}
+        options = {"ftol": None, "gtol": None, "xtol": 3e-16, "max_nfev": FOREVER}
+        options["x_scale"] = {"": 1.0, "jac": "jac", "∣x₀∣": _sizes(problem.x0)}[scale]
         least_squares(
-            differences.outputs, problem.x0, differences.jacobian, problem.limits, callback=trial.move, **stopping
+            differences.outputs, problem.x0, differences.jacobian, problem.limits, callback=trial.move, **options
         )
         return
     method = "L-BFGS-B" if method == "BFGS" and problem.bounds is not None else method  # BFGS takes no bounds
@@ -96,7 +108,7 @@ def _cma(trial: Trial, workers: int, spread: float) -> None:
 
     problem, (lower, upper) = trial.problem, trial.problem.limits
     trial.ledger((workers,))
-    sizes = np.minimum(np.where(problem.x0 == 0, 1, abs(problem.x0)), upper - lower)
+    sizes = np.minimum(_sizes(problem.x0), upper - lower)
     options = {"popsize": workers, "CMA_stds": sizes, "seed": trial.seed + 1, "verbose": -9}
     bounds = {} if problem.bounds is None else {"bounds": [lower, upper]}
     strategy = cma.CMAEvolutionStrategy(problem.x0, spread, options | bounds)
@@ -200,11 +212,13 @@ def peers(noise: Noise) -> list[Peer]:
     """Every variant worth trying under this noise."""
     found = [
         Peer(
-            f"{method}, {'central ' * central}step {step:g}·{'max(∣x∣, 1)' if floor else '∣x∣'}",
+            f"{method}, {'central ' * central}step {step:g}·{'max(∣x∣, 1)' if floor else '∣x∣'}"
+            + (scale and f", x_scale {scale}"),
             Form.LEAST_SQUARES if method == "least_squares" else Form.SCALAR,
-            partial(_scipy, method=method, step=step, floor=floor, central=central),
+            partial(_scipy, method=method, step=step, floor=floor, central=central, scale=scale),
         )
         for method in ("least_squares", "L-BFGS-B", "BFGS", "SLSQP")
+        for scale in (X_SCALES if method == "least_squares" and noise is Noise.NONE else ("",))
         for step in STEPS.get(noise, NOISY_STEPS)
         for floor in (True, False)
         for central in ((False,) if noise is Noise.NONE else (False, True))

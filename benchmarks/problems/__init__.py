@@ -7,16 +7,16 @@ say. The suites "tuning" and "confirming" take the first few of every family's h
 from collections.abc import Callable
 from functools import cache, partial
 
+from benchmarks.problems import simulations
 from benchmarks.problems.calibrations import calibrations
 from benchmarks.problems.copies import copies
 from benchmarks.problems.cutest import cutest
 from benchmarks.problems.more_wild import medium, more_wild
 from benchmarks.problems.nist import fits
-from benchmarks.problems.problem import Problem, checksum
+from benchmarks.problems.problem import HALVES, Problem, checksum
 
 __all__ = ["HALVES", "SUITES", "Problem", "suite"]
 
-HALVES = ("tuning", "confirming")
 SHARES = {"cutest": 16, "bounded": 14, "fits": 12, "calibrations": 8, "copies": 9}  # of each family in each half
 
 
@@ -41,6 +41,10 @@ def _non_polynomial(half: str) -> list[Problem]:
     return [problem for problem in suite(f"cutest-{half}") if not problem.polynomial]
 
 
+def _simulations(name: str) -> list[Problem]:
+    return [simulations.simulation(member) for member in simulations.SUITES[name]]
+
+
 SUITES: dict[str, Callable[[], list[Problem]]] = {
     "more-wild": more_wild,
     "medium": medium,
@@ -52,4 +56,5 @@ SUITES: dict[str, Callable[[], list[Problem]]] = {
     **{half: partial(_half, half) for half in HALVES},
     **{f"{family}-{half}": partial(_family_half, family, half) for family in SHARES for half in HALVES},
     **{f"non-polynomial-{half}": partial(_non_polynomial, half) for half in HALVES},
+    **{name: partial(_simulations, name) for name in simulations.SUITES},
 }

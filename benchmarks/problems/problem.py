@@ -13,6 +13,7 @@ from scipy.optimize import Bounds
 from dfo_dist.surrogates import Array
 
 TOLERANCE = 1e-5  # τ: a problem is solved within this share of the way from f* to f(x₀)
+HALVES = ("tuning", "confirming")
 CATALOGUE = Path(__file__).with_name("catalogue.json")
 
 
@@ -58,8 +59,17 @@ class Problem:
 
 
 def catalogue() -> dict[str, dict[str, dict[str, Any]]]:
-    """What `python -m benchmarks select` found: the chosen problems of each family, and their f*."""
+    """What `python -m benchmarks problems` found: the chosen problems of each family, and their f*."""
     return json.loads(CATALOGUE.read_text())
+
+
+def update_catalogue(families: dict[str, dict[str, Any]]) -> None:
+    CATALOGUE.write_text(json.dumps(catalogue() | families, indent=1, sort_keys=True) + "\n")
+
+
+def printed(values: Array, digits: int) -> Array:
+    """Rounded to so many significant digits."""
+    return np.array([float(f"{value:.{digits}g}") for value in values.tolist()])
 
 
 def checksum(name: str) -> int:

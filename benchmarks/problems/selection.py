@@ -3,9 +3,9 @@
 import contextlib
 import csv
 import importlib.resources
-import json
 import re
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from scipy.optimize import least_squares, minimize
 from benchmarks.problems.calibrations import MODELS, calibration
 from benchmarks.problems.cutest import GroupSum
 from benchmarks.problems.nist import regressions
-from benchmarks.problems.problem import CATALOGUE, Problem, checksum, generator
+from benchmarks.problems.problem import Problem, catalogue, checksum, generator, update_catalogue
+from benchmarks.problems.simulations import simulation
 from dfo_dist.surrogates import Array
 
 SIZES = range(2, 13)
@@ -44,7 +45,31 @@ def select() -> None:
         if start - f_star > 1e-8 * abs(start) and abs(x).max() < RUNAWAY * max(1, abs(problem.x0).max()):
             family[name] = {"f_star": f_star, "polynomial": _is_polynomial(problem)}
     found["calibrations"] = {name: {"f_star": _lowest(calibration(name, np.nan))[0]} for name in MODELS}
-    CATALOGUE.write_text(json.dumps(found, indent=1, sort_keys=True) + "\n")
+    update_catalogue(found)
+
+
+def find_least(name: str) -> None:
+    """Catalogue a simulation's least χ². The steps of the differences are wide, since its outputs are rounded."""
+    problem = simulation(name)
+    (lower, upper), x0 = problem.limits, problem.x0
+    sizes = np.ones(problem.n) if problem.logarithmic else x0
+    bounds = 1 + (lower - x0) / sizes, 1 + (upper - x0) / sizes
+
+    def residuals(u: Array) -> Array:
+        return np.nan_to_num(problem.outputs(np.clip(x0 + (u - 1) * sizes, lower, upper)), nan=1e10)
+
+    def jacobian(u: Array, step: float) -> Array:
+        widths = np.diag(step * (np.ones(problem.n) if problem.logarithmic else u))
+        ends = zip(np.minimum(u + widths, bounds[1]), np.maximum(u - widths, bounds[0]), strict=True)
+        return np.array([(residuals(a) - residuals(b)) / (a - b).sum() for a, b in ends]).T
+
+    u, values = np.ones(problem.n), []
+    for step in 1e-2, 2e-3:
+        fit = least_squares(residuals, u, partial(jacobian, step=step), bounds, ftol=1e-6, xtol=1e-5, max_nfev=60)
+        u, values = fit.x, [*values, 2 * fit.cost]
+    entry = {"n": problem.n, "f_star": round(min(values), 3)}
+    update_catalogue({"simulations": catalogue()["simulations"] | {name: entry}})
+    print(f"{name}: χ² of {fit.fun.size} residuals from {problem.value(x0):.6g} to {min(values):.6g}", flush=True)
 
 
 def _candidates() -> list[str]:

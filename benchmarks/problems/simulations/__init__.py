@@ -1,0 +1,59 @@
+"""Calibrations as users meet them, on which the stop score is measured.
+
+They come in pairs of one simulator, a like size and one way of posing the parameters. Of each pair, the name with the
+lower checksum is in the tuning half and the other in the confirming half. A problem is built when it is first run, so
+stored results can be scored without any simulator.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from benchmarks.problems.problem import HALVES, catalogue, checksum
+from benchmarks.problems.simulations import dynamics, fields
+from benchmarks.problems.simulations.calibration import Calibration, Model
+
+OWN = "own"
+PARTS = ("all", OWN, "third-party")
+
+
+@dataclass(frozen=True)
+class Pair:
+    simulator: str
+    models: tuple[Callable[[], Model], Callable[[], Model]]
+    logarithmic: bool = False
+
+    def name(self, half: str) -> str:
+        return sorted((model.__name__ for model in self.models), key=checksum)[HALVES.index(half)]
+
+
+PAIRS = (
+    Pair(OWN, (dynamics.catchment, dynamics.reactor)),
+    Pair(OWN, (dynamics.glucose, dynamics.plankton)),
+    Pair(OWN, (dynamics.cascade, dynamics.building), logarithmic=True),
+    Pair(OWN, (dynamics.competition, dynamics.frame)),
+    Pair(OWN, (dynamics.pathway, dynamics.regions), logarithmic=True),
+    Pair(OWN, (fields.borehole, fields.sounding)),
+    Pair(OWN, (fields.plate, fields.river), logarithmic=True),
+)
+MODELS = {model.__name__: (pair, model) for pair in PAIRS for model in pair.models}
+SUITES = {
+    f"simulations-{half}-{part}": [
+        pair.name(half) for pair in PAIRS if part == "all" or (part == OWN) == (pair.simulator == OWN)
+    ]
+    for half in HALVES
+    for part in PARTS
+}
+
+
+def sizes(suite: str) -> dict[str, int]:
+    known = catalogue()["simulations"]
+    return {name: known[name]["n"] for name in SUITES[suite]}
+
+
+@cache
+def simulation(name: str) -> Calibration:
+    pair, model = MODELS[name]
+    return model().pose(name, pair.logarithmic, catalogue()["simulations"].get(name, {}).get("f_star", np.nan))

@@ -1,0 +1,88 @@
+"""Our own models with a parameter for each layer or cell. The data do not determine them all, so each has a prior."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import solveh_banded
+from scipy.ndimage import gaussian_filter
+
+from benchmarks.problems.problem import generator
+from benchmarks.problems.simulations.calibration import Model, Outputs, integrate
+from dfo_dist.surrogates import Array
+
+
+def _patchy(name: str, shape: tuple[int, ...], spread: float, length: float) -> Array:
+    """A log-normal field about 1, correlated over `length` cells."""
+    smooth = gaussian_filter(generator(name, 1).standard_normal(shape), length)
+    return np.exp(spread * (smooth - smooth.mean()) / smooth.std()).ravel()
+
+
+def borehole() -> Model:
+    """Heat from two heaters spreads through 48 layers of unknown conductivity, and is lost sideways."""
+    layers = 48
+    heating = np.zeros((2, layers + 1))
+    heating[0, 12] = heating[1, 36] = 10
+    gradient = np.diff(np.eye(layers + 1), axis=0)
+
+    def run(conductivity: Array) -> Outputs:
+        decay, modes = np.linalg.eigh(gradient.T * conductivity @ gradient + 0.005 * np.eye(layers + 1))
+        growth = -np.expm1(-np.outer((5, 20, 80), decay)) / decay
+        warming = (growth[:, None] * (heating @ modes)) @ modes[::3].T
+        return {"upper heater": warming[:, 0], "lower heater": warming[:, 1]}
+
+    errors = {"upper heater": 0.1, "lower heater": 0.1}
+    return Model(run, 2.5 * _patchy("borehole", (layers,), 0.4, 2), 2.5, span=10, prior=0.4, errors=errors)
+
+
+def sounding() -> Model:
+    """A magnetotelluric sounding of 44 layers of unknown resistivity, in ohm metres."""
+    thicknesses, induction = 20 * 1.14 ** np.arange(43), 8e-7j * np.pi**2 * np.logspace(-2, 3.5, 30)
+
+    def run(resistivity: Array) -> Outputs:
+        intrinsic = np.sqrt(np.outer(resistivity, induction))
+        damping = np.tanh(intrinsic[:-1] * (thicknesses / resistivity[:-1])[:, None])
+        impedance = intrinsic[-1]
+        for own, damped in zip(intrinsic[-2::-1], damping[::-1], strict=True):
+            impedance = own * (impedance + own * damped) / (own + impedance * damped)
+        return {"resistivity": abs(impedance**2 / induction), "phase": np.angle(impedance, deg=True)}
+
+    return Model(run, 100 * _patchy("sounding", (44,), 0.6, 2), 100, prior=0.6, errors={"phase": 0.5})
+
+
+def plate() -> Model:
+    """Electrical tomography of a plate of 10 by 12 cells, earthed at its rim, with a current at six places in turn."""
+    rows, columns = 12, 10
+    currents = np.eye(rows * columns)[:, [22, 27, 54, 67, 92, 97]]
+
+    def run(conductivity: Array) -> Outputs:
+        cells = np.pad(conductivity.reshape(rows, columns), 1, mode="edge")
+        across = 2 / (1 / cells[1:-1, 1:] + 1 / cells[1:-1, :-1])
+        down = 2 / (1 / cells[1:, 1:-1] + 1 / cells[:-1, 1:-1])
+        band = np.zeros((columns + 1, rows, columns))
+        band[0] = across[:, 1:] + across[:, :-1] + down[1:] + down[:-1]
+        band[1, :, :-1], band[-1, :-1] = -across[:, 1:-1], -down[1:-1]
+        voltages = solveh_banded(band.reshape(columns + 1, -1), currents, lower=True, check_finite=False)
+        return {f"source {i + 1}": voltages[11:110:7, i] for i in range(6)}
+
+    return Model(run, _patchy("plate", (rows, columns), 0.8, 1.5), 1, span=100, prior=0.8)
+
+
+def river() -> Model:
+    """Five tributaries flood a river of 55 reaches, each with its own speed and seepage, past 11 gauges."""
+    reaches = 55
+
+    def run(parameters: Array) -> Outputs:
+        speed, seepage = parameters.reshape(2, reaches)
+
+        def rates(stored: Array, t: float) -> ArrayLike:
+            flow = speed * stored * np.sqrt(abs(stored))
+            change = -flow - seepage * stored
+            change[1:] += flow[:-1]
+            change[0] += 1
+            change[::11] += 2 * t * 1.5**-t
+            return change
+
+        stored = integrate(rates, np.ones(reaches), np.arange(2, 17, 2), ml=1, mu=0)[4::5]
+        return {"flow": speed[4::5, None] * stored**1.5, "stage": stored[:, ::3]}
+
+    start = np.repeat([0.9, 0.01], reaches)
+    return Model(run, start * _patchy("river", (2 * reaches,), 0.5, 2), start, span=30, prior=0.5)
