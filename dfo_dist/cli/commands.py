@@ -82,7 +82,8 @@ def run(path: Path, overrides: Mapping[str, Any], as_json: bool) -> Exit:
             if str(run_dir := problem.options["run_dir"]) not in str(error):
                 raise
             raise ValueError(f"{error}\nTo start afresh, add --run-dir FOLDER, or move {run_dir} away.") from None
-    _show(result, result.status.message, as_json)  # the driver has already shown a failed start's stderr
+    failed = result.status is Status.OBJECTIVE_FAILED  # then the driver has already shown the simulator's stderr
+    _show(result, result.status.message if failed else result.message, as_json)
     return Exit.SUCCESS if result.success else _EXITS.get(result.status, Exit.STOPPED)
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dfo_dist.methods.geometry import reflect
 from dfo_dist.methods.samples import Proposal, Samples
 from dfo_dist.methods.space import Space
 from dfo_dist.methods.status import Status
@@ -23,6 +24,13 @@ class Task:
     noise: bool | float | None  # None: find out; True: there is some; a float: each output's standard deviation
     rng: np.random.Generator
     quantize: Callable[[Array], Array] | None = None  # from a full vector to the one that the objective would use
+    target: float | None = None  # as a sample's value
+
+    @property
+    def outputs(self) -> int:
+        """How many an evaluation has, once one has succeeded."""
+        assert self.samples.best is not None
+        return self.samples.outputs([self.samples.best]).size
 
     def snap(self, x: Array) -> Array:
         """The point that would really be evaluated. Only rounding crosses a bound."""
@@ -31,6 +39,16 @@ class Task:
         if self.quantize is not None:
             x = np.clip(np.asarray(self.quantize(space.expand(x)), dtype=float)[space.free], space.lower, space.upper)
         return x
+
+    def moved(self, x: Array, variable: int, offset: float) -> Array | None:
+        """`x` with one variable moved by `offset`, or by as much more as its rounding needs. None if it cannot be."""
+        space, axis = self.space, np.arange(len(x)) == variable
+        while 0 < abs(offset) < np.inf:
+            point = self.snap(reflect(x, np.where(axis, offset, 0), space.lower, space.upper))
+            if point[variable] != x[variable]:
+                return point
+            offset = 2 * offset if abs(offset) < 4 * space.width[variable] else 0
+        return None
 
 
 @dataclass(frozen=True)
@@ -43,8 +61,11 @@ class Answer:
     noise: float = 0.0  # the standard deviation of one evaluation of `value`
     standard_error: float = 0.0  # of `value`
     jacobian: Array | None = None  # of `outputs`, by the free variables
+    jacobian_doubt: Array | None = None  # the covariance of its rows, summed over them
+    scale: Array | None = None  # of the variables, as the run has found it
     minima: tuple[tuple[Array, float], ...] = ()
     influential: Mask | None = None  # free variables that are known to matter here
+    remark: str = ""  # how close to the minimum it is, and what is special about it
     extras: dict[str, Any] = field(default_factory=dict)  # copied into the result
 
 
@@ -61,6 +82,9 @@ class Method(Protocol):
 
     def propose(self, count: int) -> list[Proposal]:
         """At most `count` useful points, each passed through `task.snap`. None only to finish or to wait."""
+
+    def withdraw(self, proposal: Proposal) -> None:
+        """Stop waiting for a point that will not be evaluated."""
 
     def training_job(self) -> TrainingJob | None:
         """Work for the trainer, if there is any. No other job is requested until this one is received."""

@@ -1,8 +1,13 @@
 """From the user's choice of method and surrogate to a method."""
 
+import numbers
+from dataclasses import replace
 from typing import Any
 
 from dfo_dist.methods.base import Method, Task
+from dfo_dist.methods.finite_difference import FiniteDifference, FiniteDifferenceSettings
+from dfo_dist.methods.noise import Noise
+from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
 
 SURROGATES = {  # the first is the default
     "trust-region": ("taylor", "linear", "quadratic", "rbf", "nn"),
@@ -18,14 +23,20 @@ def build_method(task: Task, method: str, surrogate: str | None, seek_global: bo
     if surrogate not in choices:
         raise ValueError(f"with method={method!r}, surrogate must be one of {choices}, not {surrogate!r}")
     if method == "fd":
-        from dfo_dist.methods.finite_difference import FiniteDifference, FiniteDifferenceSettings
-
         if seek_global:
             raise ValueError("seek_global needs method='trust-region'")
         return FiniteDifference(task, surrogate, _checked(settings, FiniteDifferenceSettings))
-    from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
+    return TrustRegion(task, surrogate, seek_global, _checked(settings, TrustRegionSettings), Noise(task))
 
-    return TrustRegion(task, surrogate, seek_global, _checked(settings, TrustRegionSettings))
+
+def with_tolerance(settings: Any, method: str, tol: float | None) -> Any:
+    """As in SciPy, `tol` sets each of the method's tolerances."""
+    if tol is None:
+        return settings
+    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < 1:
+        raise ValueError(f"tol must be a positive number below 1, not {tol!r}")
+    settings = _checked(settings, FiniteDifferenceSettings if method == "fd" else TrustRegionSettings)
+    return replace(settings, **{name: tol for name in ("ftol", "xtol", "tolerance") if hasattr(settings, name)})
 
 
 def _checked(settings: Any, kind: type) -> Any:

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dfo_dist.methods.base import Answer, Task
-from dfo_dist.methods.choice import build_method
-from dfo_dist.methods.diagnostics import ignored_variables, still_ignored, uncertainty
+from dfo_dist.methods.choice import build_method, with_tolerance
+from dfo_dist.methods.diagnostics import ignored_variables, still_ignored
+from dfo_dist.methods.outage import Outage
 from dfo_dist.methods.result import Result
-from dfo_dist.methods.samples import Proposal, Purpose, Samples
+from dfo_dist.methods.samples import ROUNDED, Proposal, Purpose, Samples
 from dfo_dist.methods.space import Space
 from dfo_dist.methods.status import Status
+from dfo_dist.methods.uncertainty import uncertainty
 from dfo_dist.surrogates import Array, TrainingJob
 
 MAX_RESIDUALS = 1_000_000
@@ -39,6 +41,8 @@ class Optimizer:
         "auto", False, True, or the standard deviation of each output.
     max_evals, target
         A hard limit on evaluations, and a value of `fun` (for least squares, of `cost`) good enough to stop at.
+    tol
+        Sets each of the tolerances in `settings`, for more digits than the default stopping rules give.
     seek_global
         Keep restarting, to escape local minima.
     settings
@@ -59,6 +63,7 @@ class Optimizer:
         noise: str | bool | float = "auto",
         max_evals: int | None = None,
         target: float | None = None,
+        tol: float | None = None,
         seed: int | None = 0,
         x_scale: ArrayLike | None = None,
         seek_global: bool = False,
@@ -75,10 +80,12 @@ class Optimizer:
         self._max_evals = None if max_evals is None else _count(max_evals, "max_evals", np.inf)
         self._samples = Samples(self.space.n)
         rng = np.random.default_rng(seed)
-        self._task = Task(self.space, self._samples, least_squares, 1, _read_noise(noise), rng, quantize)
+        aim = None if target is None else target / self._reported(1)
+        self._task = Task(self.space, self._samples, least_squares, 1, _read_noise(noise), rng, quantize, aim)
+        self._outage = Outage(self._samples)
         self._most_workers = 1
         self.workers = workers
-        self._method = build_method(self._task, method, surrogate, seek_global, settings)
+        self._method = build_method(self._task, method, surrogate, seek_global, with_tolerance(settings, method, tol))
         self._round_of: dict[Proposal, int] = {}
         self._stopped: Status | None = None
         self._length: int | None = None  # of an output
@@ -88,12 +95,12 @@ class Optimizer:
 
     @property
     def workers(self) -> int:
-        return self._task.workers
+        return self._workers
 
     @workers.setter
     def workers(self, count: int) -> None:
-        self._task.workers = _count(count, "workers", MAX_WORKERS)
-        self._most_workers = max(self._most_workers, self._task.workers)
+        self._task.workers = self._workers = _count(count, "workers", MAX_WORKERS)
+        self._most_workers = max(self._most_workers, self._workers)
 
     @property
     def max_evals(self) -> int:
@@ -113,10 +120,12 @@ class Optimizer:
             return Status.RUNNING if self.pending else Status.OBJECTIVE_FAILED
         if self.space.n == 0 and samples.best is not None:
             return Status.ALL_FIXED
+        if self._outage.certain:
+            return Status.OBJECTIVE_FAILED
         self._take_in()
         if self._reached_target():
             return Status.TARGET
-        if self._method.status is not None:
+        if self._method.status is not None and not self._outage.suspected:
             return Status.OBJECTIVE_FAILED if samples.best is None else self._method.status
         if self.nfev >= self.max_evals:
             return Status.OBJECTIVE_FAILED if samples.best is None else Status.MAX_EVALS
@@ -145,7 +154,7 @@ class Optimizer:
         There are fewer when more would be of no use. There are none only when results are pending or the run is done.
         """
         count = max(self.workers - self.pending, 0) if count is None else _count(count, "count", np.inf, least=0)
-        self.workers = max(self.workers, min(count, MAX_WORKERS))
+        self._task.workers = max(self.workers, min(count, MAX_WORKERS))  # until the next call
         proposals = self.propose(count)
         if count and (job := self.training_job()) is not None:
             self.receive(job.run(self._memory, "cpu"))
@@ -153,12 +162,26 @@ class Optimizer:
         return np.array([proposal.x for proposal in proposals]).reshape(len(proposals), self.space.x0.size)
 
     def tell(self, points: ArrayLike, outputs: Any) -> None:
-        """Report results for any points, in any order. NaN, infinity or None marks a failed evaluation."""
+        """Report results for any points, in any order. NaN, infinity or None marks a failed evaluation.
+
+        A point that agrees with a pending one to six digits counts as that one.
+        """
         points = self._read_points(points, outputs)
-        if not self.space.contains(points).all():
-            raise ValueError(f"the point {points[~self.space.contains(points)][0]} lies outside the bounds")
-        self._add(points, [row.copy() for row in self._read_outputs(outputs)])
+        if not (inside := self.space.contains(np.reshape([self._asked_for(x) for x in points], points.shape))).all():
+            raise ValueError(f"the point {points[~inside][0]} lies outside the bounds")
+        for x, row in zip(points, self._read_outputs(outputs), strict=True):
+            self._add(self._asked_for(x)[None], [row.copy()])
         self.nfev += len(points)
+
+    def withdraw(self, points: ArrayLike) -> None:
+        """Give back points that were asked for and will not be evaluated. They cost nothing and say nothing."""
+        for x in self._read_points(points, np.atleast_2d(points)):
+            proposal = self._samples.claim(self._asked_for(x)[self.space.free])
+            if self._round_of.pop(proposal, None) is None:
+                raise ValueError(f"the point {x} is not pending")
+            self._outage.withdraw(proposal)
+            self._method.withdraw(proposal)
+            self._seen = 0  # the method may have been waiting for it
 
     def result(self) -> Result:
         """The answer so far. It is complete at any time."""
@@ -169,7 +192,7 @@ class Optimizer:
             fun=answer.outputs if self.least_squares else answer.value,
             success=status.success,
             status=status,
-            message=status.message,
+            message=status.explain(answer.remark),
             nfev=self.nfev,
             nfail=int(np.isnan(samples.values).sum()),
             nit=self._method.iterations,
@@ -182,7 +205,7 @@ class Optimizer:
             **answer.extras,
         )
         if self.least_squares:
-            result.update(cost=self._reported(answer.value), **uncertainty(self.space, answer))
+            result.update(cost=self._reported(answer.value), **uncertainty(self.space, answer, status.success))
         return result
 
     # The rest is for drivers, which also record purposes, resume runs and train elsewhere.
@@ -193,7 +216,9 @@ class Optimizer:
         if count <= 0 or self._hopeless or self.done:
             return []
         if self.space.n:
-            proposals = self._method.propose(count)
+            proposals = self._outage.propose(count)
+            if len(proposals) < count and not self._outage.likely and self._method.status is None:
+                proposals += self._method.propose(count - len(proposals))
         else:
             proposals = [] if self.pending else [Proposal(self.space.start, Purpose.START)]
         for proposal in proposals:
@@ -257,6 +282,11 @@ class Optimizer:
         self._take_in()
         return self._method.answer()
 
+    def _asked_for(self, x: Array) -> Array:
+        """The pending point that the full vector `x` stands for, or else `x`."""
+        asked = self.space.expand(self._samples.asked_for(x[self.space.free]))
+        return asked if np.allclose(x, asked, rtol=2 * ROUNDED, atol=1e-30) else x
+
     def _read_points(self, points: ArrayLike, outputs: Any) -> Array:
         array, n = np.array(points, dtype=float), self.space.x0.size
         if array.size and (array.ndim != 2 or array.shape[1] != n):
@@ -285,6 +315,7 @@ class Optimizer:
                 value = float(row @ row if self.least_squares else row[0])
             proposal = self._samples.claim(x)
             self._samples.add(proposal, row, value if np.isfinite(value) else np.nan)
+            self._outage.absorb(proposal, not np.isfinite(value))
             self.rounds = max(self.rounds, self._round_of.get(proposal, 0))
 
     def _history(self) -> Any:

@@ -7,6 +7,8 @@ import numpy as np
 
 from dfo_dist.surrogates import Array, Indices
 
+ROUNDED = 5e-6  # relative: six significant digits
+
 
 class Purpose(StrEnum):
     """Why a point was evaluated."""
@@ -64,6 +66,11 @@ class Samples:
         """Whether every successful evaluation has had the same value."""
         return bool(np.nanmin(self.values) == np.nanmax(self.values))
 
+    @property
+    def first(self) -> int:
+        """The first evaluation that succeeded."""
+        return next(row for row, value in enumerate(self.values) if not np.isnan(value))
+
     def outputs(self, rows: Indices | list[int]) -> Array:
         """One row of residuals, or of the one value, for each of these successful evaluations."""
         return np.array([self._outputs[row] for row in rows])
@@ -86,6 +93,14 @@ class Samples:
         if len(group) == 1:
             del self.pending[key(x)]
         return group.pop(0)
+
+    def asked_for(self, x: Array) -> Array:
+        """The pending point that `x` is a rounding of, as through single precision or a text file; or else `x`."""
+        if key(x) in self.pending or not self.pending:
+            return x
+        points = np.array([group[0].x for group in self.pending.values()])
+        errors = (np.abs(points - x) / (np.abs(points) + 1e-30)).max(axis=1, initial=0)
+        return points[errors.argmin()] if errors.min() <= ROUNDED else x
 
     def add(self, proposal: Proposal, outputs: Array, value: float) -> None:
         row = len(self)

@@ -30,29 +30,45 @@ class Status(IntEnum):
 
     @property
     def message(self) -> str:
-        return _MESSAGES[self]
+        return self.explain("")
+
+    def explain(self, remark: str) -> str:
+        """The reason, then what is particular to the run, then what to do next."""
+        reason, advice = _MESSAGES[self]
+        return " ".join(filter(None, (reason, remark, advice)))
 
 
+_FURTHER = "Set tol for more digits, or seek_global=True to look for other minima."
+_RESUME = "run again with the same run_dir."
 _MESSAGES = {
-    Status.SMALL_RADIUS: "Converged: no step of any size improves x. To look for other minima, set seek_global=True.",
-    Status.SMALL_DECREASE: "Converged: the decrease still to be had is negligible. "
-    "To look for other minima, set seek_global=True.",
-    Status.SMALL_OBJECTIVE: "Converged: the residuals are zero to working precision. No better x exists.",
-    Status.NOISE_LEVEL: "Converged to the objective's noise. For a more accurate x, reduce the noise: "
-    "print more digits, tighten the solver's tolerances or average more samples.",
-    Status.SMALL_GRADIENT: "Converged: the gradient is below its tolerance. For a more accurate x, lower it.",
-    Status.FRUITLESS_RESTARTS: "Converged: further restarts found nothing better. "
-    "To search longer, raise fruitless_restarts in the settings.",
-    Status.TARGET: "Reached the target. To go further, lower or remove it.",
-    Status.ALL_FIXED: "The bounds fix every variable, so x0 is the answer. Widen them to optimize.",
-    Status.CONSTANT: "The objective took the same value at every point. Check that it reads x.",
-    Status.MAX_EVALS: "Stopped at max_evals. To continue, raise it and run again with the same run_dir.",
-    Status.MAX_TIME: "Stopped at max_time. To continue, raise it and run again with the same run_dir.",
-    Status.SLOW_PROGRESS: "Stopped because progress had become very slow. "
-    "Check the objective for kinks or jumps, or try another x0 or x_scale.",
-    Status.INTERRUPTED: "Interrupted. To continue, run again with the same run_dir.",
-    Status.CALLBACK: "Stopped by the callback. To continue, run again with the same run_dir.",
-    Status.OBJECTIVE_FAILED: "The objective failed at every point tried. Fix it, or start where it works.",
-    Status.UNBOUNDED: "The objective keeps falling as x grows. Add bounds, or check its sign.",
-    Status.RUNNING: "The run has not finished.",
+    Status.SMALL_RADIUS: ("Converged: no step that is worth taking improves x.", _FURTHER),
+    Status.SMALL_DECREASE: ("Converged: what is left to gain is not worth another round.", _FURTHER),
+    Status.SMALL_OBJECTIVE: ("Converged: the residuals vanish, so the fit is exact.", "Set tol for more digits."),
+    Status.NOISE_LEVEL: (
+        "Converged to the objective's noise.",
+        "For a more accurate x, reduce the noise: print more digits, tighten the solver's tolerances or average more "
+        "samples. With tol, the run averages for longer.",
+    ),
+    Status.SMALL_GRADIENT: ("Converged: the gradient is below its tolerance.", "Lower tol for more digits."),
+    Status.FRUITLESS_RESTARTS: (
+        "Converged: further restarts found nothing better.",
+        "To search longer, raise fruitless_restarts in the settings. Set tol for more digits.",
+    ),
+    Status.TARGET: ("Reached the target.", "To go further, lower or remove it."),
+    Status.ALL_FIXED: ("The bounds fix every variable, so x0 is the answer.", "Widen them to optimize."),
+    Status.CONSTANT: ("The objective took the same value at every point.", "Check that it reads x."),
+    Status.MAX_EVALS: ("Stopped at max_evals.", f"To continue, raise it and {_RESUME}"),
+    Status.MAX_TIME: ("Stopped at max_time.", f"To continue, raise it and {_RESUME}"),
+    Status.SLOW_PROGRESS: (
+        "Stopped because progress had become very slow, and x could not be shown to be a minimum.",
+        "Check the objective for jumps, or try another x0 or x_scale.",
+    ),
+    Status.INTERRUPTED: ("Interrupted.", f"To continue, {_RESUME}"),
+    Status.CALLBACK: ("Stopped by the callback.", f"To continue, {_RESUME}"),
+    Status.OBJECTIVE_FAILED: (
+        "The objective failed at every point tried, from the start or since it last worked.",
+        f"Fix it, or start where it works, and {_RESUME}",
+    ),
+    Status.UNBOUNDED: ("The objective keeps falling as x grows.", "Add bounds, or check its sign."),
+    Status.RUNNING: ("The run has not finished.", ""),
 }

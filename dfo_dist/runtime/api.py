@@ -45,7 +45,7 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
     method, surrogate, noise, seed, x_scale, seek_global, settings
         As for `Optimizer`.
     tol
-        Sets each of the tolerances in `settings`.
+        Sets each of the tolerances in `settings`, for more digits than the default stopping rules give.
     callback
         Called after each round as in SciPy, with `x` or `intermediate_result`. It may raise `StopIteration`.
     synchronous
@@ -98,14 +98,21 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
     if record.unread and not alive:
         log.warning("The last %d bytes of %s are torn or damaged, and are left out.", record.unread, folder.journal)
     if (saved := record.saved_result()) is not None:
-        arrays = [name for name in ("x", "fun", "covariance", "x_errors") if isinstance(saved.get(name), list)]
-        saved |= {name: np.array(saved[name]) for name in arrays}
-        saved |= {"status": Status(saved["status"]), "minima": [(np.array(x), value) for x, value in saved["minima"]]}
-        return record.complete(Result(saved), alive)
+        return record.complete(_revived(saved), alive)
     optimizer = problem.optimizer()
     optimizer.restore(*known(record.history.table(), problem.least_squares))
     optimizer.stop(Status.RUNNING if alive else Status.INTERRUPTED)
     return record.complete(optimizer.result(), alive)
+
+
+def _revived(saved: dict[str, Any]) -> Result:
+    arrays = {
+        name: np.array(saved[name])
+        for name in ("x", "fun", "covariance", "x_errors")
+        if isinstance(saved.get(name), list)
+    }
+    minima = [(np.array(x), value) for x, value in saved["minima"]]
+    return Result(saved | arrays | {"status": Status(saved["status"]), "minima": minima})
 
 
 def _run(
@@ -145,6 +152,7 @@ def _drive(
     planner: Planner, reference: Reference | None, executor: Executor, record: Record, options: Options
 ) -> Result:
     optimizer, history, converged = planner.optimizer, record.history, record.converged()
+    saved = None if converged is None else record.saved_result()
     executor.launch()
     progress = Progress(options.progress)
     driver = Driver(planner, executor, record, options, progress)
@@ -164,6 +172,8 @@ def _drive(
             optimizer.stop(converged)
         driver.run()
     result = optimizer.result()
+    if saved is not None and result.status is converged:  # the verdict stands as it was given
+        result.update(_revived(saved), nit=0)
     slots = min(executor.capacity(), optimizer.workers)
     record.tick(executor.now(), slots)
     progress.close(record, slots)

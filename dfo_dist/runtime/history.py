@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dfo_dist.methods.outage import outside_outages
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.runtime.worker import Outcome, Report
 from dfo_dist.surrogates import Array
@@ -71,7 +72,7 @@ class History:
         self.failures = _count(table["outcome"], Outcome.FAILED, Outcome.TIMEOUT)
         self.rounds: int = pc.max(table["round"]).as_py() or 0
         self.best_value = float(np.fmin.reduce(table["value"].to_numpy(), initial=np.inf))
-        self.first_error: str | None = None  # of the new evaluations
+        self.first_error: str | None = None  # of the new evaluations since the last success
 
     def add(self, evaluation: Evaluation) -> None:
         report = evaluation.report
@@ -80,7 +81,7 @@ class History:
         self.spent += evaluation.purpose is not Purpose.GIVEN
         self.rounds = max(self.rounds, evaluation.round)
         if report.outcome is Outcome.OK:
-            self.best_value = min(self.best_value, report.value)
+            self.best_value, self.first_error = min(self.best_value, report.value), None
         elif report.outcome not in UNINFORMATIVE:
             self.failures += 1
             self.first_error = self.first_error or report.error
@@ -121,7 +122,10 @@ class History:
 
 
 def known(table: pa.Table, least_squares: bool) -> tuple[Array, list[Any]]:
-    """The points about which something was learnt, and their outputs: views into the table, or None for a failure."""
+    """The points about which something was learnt, and their outputs: views into the table, or None for a failure.
+
+    Failures during an outage say nothing of their points, and are left out.
+    """
     points, outputs = [np.empty((0, table.schema.field("x").type.list_size))], []
     for batch in table.to_batches():
         outcomes = batch["outcome"].to_pylist()
@@ -133,7 +137,8 @@ def known(table: pa.Table, least_squares: bool) -> tuple[Array, list[Any]]:
             values = batch["value"].to_numpy()
         points.append(batch["x"].flatten().to_numpy().reshape(-1, points[0].shape[1])[rows])
         outputs += [values[row] if outcomes[row] == Outcome.OK else None for row in rows]
-    return np.concatenate(points), outputs
+    kept = outside_outages([output is None for output in outputs])
+    return np.concatenate(points)[kept], [outputs[row] for row in kept]
 
 
 def _joined(vectors: list[Array]) -> Array:

@@ -6,15 +6,14 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds
 
-from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
+from dfo_dist.methods.choice import with_tolerance
 from dfo_dist.methods.optimizer import Optimizer
-from dfo_dist.methods.trust_region import TrustRegionSettings
 from dfo_dist.runtime.executor import Executor
 from dfo_dist.surrogates import Array
 
@@ -67,7 +66,7 @@ class Options:
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        for name in "max_time", "timeout", "tol":
+        for name in "max_time", "timeout":
             value = getattr(self, name)
             if value is not None and not (_is_number(value) and value > 0):
                 raise ValueError(f"{name} must be a positive number, not {value!r}")
@@ -86,8 +85,7 @@ class Options:
                 f"executor must be 'ray', 'inline' or a concurrent.futures.Executor, not {self.executor!r}"
             )
         object.__setattr__(self, "resources", _read_resources(self.resources))
-        if self.tol is not None:
-            object.__setattr__(self, "settings", _with_tolerance(self.settings, self.method, self.tol))
+        object.__setattr__(self, "settings", with_tolerance(self.settings, self.method, self.tol))
 
     def optimizer(self, x0: Any, bounds: Any, least_squares: bool, quantize: Any = None) -> Optimizer:
         return Optimizer(
@@ -138,12 +136,6 @@ class Problem:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool | np.bool_)
-
-
-def _with_tolerance(settings: Any, method: str, tol: float) -> Any:
-    """As in SciPy, `tol` sets each of the method's tolerances."""
-    settings = settings or (FiniteDifferenceSettings if method == "fd" else TrustRegionSettings)()
-    return replace(settings, **{name: tol for name in ("ftol", "xtol", "tolerance") if hasattr(settings, name)})
 
 
 def _read_resources(resources: Mapping[str, float] | None) -> dict[str, float]:

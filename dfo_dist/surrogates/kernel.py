@@ -85,12 +85,6 @@ class Prior:
     def count(self) -> int:
         return self.design.shape[1]
 
-    def expecting(self, error: Error, log_weight: float, spread: float) -> "Prior":
-        """The prior after this error's weight has been measured."""
-        mean, spreads = self.mean.copy(), self.spread.copy()
-        mean[self.index(error)], spreads[self.index(error)] = log_weight, spread
-        return replace(self, mean=mean, spread=spreads)
-
     def index(self, error: Error) -> int:
         """Where in θ the logarithm of this error's weight is."""
         return self.count - len(Error) + error

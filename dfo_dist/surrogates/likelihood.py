@@ -15,6 +15,8 @@ from dfo_dist.surrogates.kernel import Error, Kernel
 JITTER = 1e-13  # of each diagonal entry: about the least with which Cholesky's method succeeds
 GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicker on the CPU
 WILD_CHANGE = 30  # typical squared changes: beyond this a point's error grows faster than its change
+EXCESS_WEIGHT = 2  # of the charge for noise beyond what is known, by its logarithm
+CONFINING = 3  # attempts
 CPU = Algebra()
 
 
@@ -26,6 +28,8 @@ class Data:
     changes: Array  # of the outputs, one row a point
     sizes: Array  # the sum of each point's squared outputs; the incumbent's comes last
     known: Array  # the noise known to be in each of those, as a variance in the kernel's units
+    least_noise: float = 0.0  # the variance of the incumbent's outputs is known to lie between these
+    most_noise: float = np.inf
 
     @cached_property
     def slope(self) -> float:
@@ -90,7 +94,27 @@ class Factorisation:
         self._evidence = min(data.changes.shape[1], 2)  # residuals are far from independent
         pivots = algebra.host(self.factor.diagonal())
         misfit = self._evidence * (len(turned) / 2 * np.log(self.variance) + np.log(pivots).sum()) + kernel.penalty
+        self._excess = max(np.log(self.centre_errors.sum() * self.variance / (data.most_noise + 1e-300) + 1e-300), 0)
+        misfit += EXCESS_WEIGHT * self._excess**2 / 2
         self.misfit = misfit if np.isfinite(misfit) else np.inf
+
+    @property
+    def noise(self) -> float:
+        """The variance of the incumbent's outputs, summed over them."""
+        return self.centre_noise * self.variance
+
+    def misses(self) -> Array:
+        """The squared distance of the model from each point's outputs, which it puts down to that point's own error."""
+        own = self._errors.sum(axis=0) + self._omitted + self.data.known[:-1]
+        return own**2 * (self.coefficients**2).sum(axis=1)
+
+    def nearest_variance(self, count: int, weights: Array | None = None) -> float:
+        """Like `variance`, but from the errors in predicting each of the nearest points from all farther ones.
+
+        With `weights`, it is that of this weighted sum of the outputs.
+        """
+        errors = self._whitened[-count:] if weights is None else self._whitened[-count:] @ weights
+        return float((errors**2).sum()) / len(errors)
 
     @cached_property
     def coefficients(self) -> Any:
@@ -100,7 +124,8 @@ class Factorisation:
         """Of `misfit` by θ: half the sum of (K⁻¹ - ααᵀ/variance) ∘ ∂K/∂θ."""
         kernel, host, degree = self.kernel, self.algebra.host, self.kernel.prior.degree
         excess = self.algebra.inverse(self.factor)
-        excess -= self.coefficients @ (self.coefficients.T / self.variance)
+        pressure = 2 * EXCESS_WEIGHT * self._excess / self._evidence  # too much noise is charged through `variance` too
+        excess -= self.coefficients @ (self.coefficients.T * ((1 + pressure / len(excess)) / self.variance))
         diagonal(excess)[:] *= 1 + self.jitter
         own = host(diagonal(excess)).copy()
 
@@ -111,7 +136,9 @@ class Factorisation:
         pulls = excess @ self.features
         by_columns = host((pulls * self.features).sum(0))
         by_features = by_columns[:-1].reshape(-1, kernel.prior.n)[1:]
-        by_errors = self._errors @ own + self.centre_errors * float(excess.sum())
+        by_errors = self._errors @ own + self.centre_errors * (
+            float(excess.sum()) + pressure / self.centre_errors.sum()
+        )
         by_weights = np.concatenate(
             [by_mixed, [self._omitted @ own], by_features.sum(axis=1), by_columns[-1:], by_errors]
         )
@@ -156,23 +183,40 @@ def tune(start: Factorisation, evaluations: int) -> Factorisation:
     return best
 
 
-def scan_noise(fit: Factorisation, ceiling: float) -> Factorisation:
+def scan_noise(fit: Factorisation) -> Factorisation:
     """Try noise of several sizes. The likelihood is flat in a negligible noise, so `tune` cannot discover it."""
     data, best, prior = fit.data, fit, fit.kernel.prior
     tame = fit.kernel.with_error(Error.WILD, prior.mean[prior.index(Error.WILD)])  # it may be standing in for noise
-    for noise in {min(share * data.change, ceiling) for share in (1e-7, 1e-4, 1e-1)}:
-        for error, unit in (Error.ABSOLUTE, 1), (Error.RELATIVE, data.sizes[-1] / data.slope + 1e-300):
-            kernel = tame.with_error(error, np.log(noise / min(fit.variance, 1e4 * data.slope) / unit + 1e-300))
+    for noise in {min(share * data.change, data.most_noise) for share in (1e-7, 1e-4, 1e-1)}:
+        for kernel in _with_noise(tame, data, noise / min(fit.variance, 1e4 * data.slope)):
             best = min(best, Factorisation(kernel, data, fit.algebra, fit.jitter), key=lambda each: each.misfit)
     return best
 
 
-def cap_noise(fit: Factorisation, ceiling: float) -> Factorisation:
-    """Lower the noise at the incumbent to a variance of `ceiling`. More would be a poor fit passed off as noise."""
-    kernel, noises = fit.kernel, fit.centre_errors * fit.variance
-    for error in map(Error, np.flatnonzero(noises > 10 * ceiling).tolist()):
-        kernel = kernel.with_error(error, np.log(kernel.errors[error] * ceiling / noises[error] + 1e-300))
-    return fit if kernel is fit.kernel else factorise(kernel, fit.data, fit.algebra)
+def confine_noise(fit: Factorisation) -> Factorisation:
+    """Bring the noise at the incumbent within what is known of it. More would be a poor fit passed off as noise."""
+    data = fit.data
+    for _ in range(CONFINING):  # the kernel's unit moves with the noise
+        kernel, noises = fit.kernel, fit.centre_errors * fit.variance
+        if noises.sum() > 3 * data.most_noise:
+            for error in map(Error, np.flatnonzero(noises > data.most_noise).tolist()):
+                kernel = kernel.with_error(
+                    error, np.log(kernel.errors[error] * data.most_noise / noises[error] + 1e-300)
+                )
+            kernels = [kernel]
+        elif fit.noise < data.least_noise / 2:
+            kernels = _with_noise(kernel, data, data.least_noise / fit.variance)
+        else:
+            break
+        changed = min((factorise(kernel, data, fit.algebra) for kernel in kernels), key=lambda each: each.misfit)
+        fit = changed if changed.misfit < np.inf else fit
+    return fit
+
+
+def _with_noise(kernel: Kernel, data: Data, noise: float) -> list[Kernel]:
+    """The kernel with this noise at the incumbent, as additive and as multiplicative."""
+    units = {Error.ABSOLUTE: 1.0, Error.RELATIVE: data.sizes[-1] / data.slope + 1e-300}
+    return [kernel.with_error(error, np.log(noise / unit + 1e-300)) for error, unit in units.items()]
 
 
 @dataclass(frozen=True)

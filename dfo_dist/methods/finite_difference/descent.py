@@ -85,7 +85,7 @@ class Descent:
     def use_spare_workers(self, count: int) -> None:
         """Steps from a fresh model take free workers at once, beside the base steps or the next perturbations."""
         search = self._search
-        if search is not None and not search.guided and count >= search.stencil.repeats and self._guide.current:
+        if search is not None and not search.guided and self._guide.current:
             self._surrogate_steps(search, count, search.negligible)
 
     def _follow_surrogate(self, search: Search) -> Script[None]:
@@ -129,12 +129,12 @@ class Descent:
         promising = quadratic.decrease(main) > (0 if is_first and stencil.centre.noise else search.negligible / 2)
         if not promising or not (is_first or np.abs((main - x) / stencil.widths).max() > 0.1):
             return []
-        steps, count = [self._request(main, Purpose.TRIAL, stencil.repeats)], self._task.workers // stencil.repeats - 1
+        steps, count = [self._request(main, Purpose.TRIAL, 1)], self._task.workers - 1
         count -= self._prepare(search, steps[0], count)
         count -= (count + 1) // 3 if self._guide.active else 0
         for multiple in MULTIPLES[1 : max(count, 0) + 1] if is_first else 0.3 ** np.arange(1, min(count + 1, 8)):
             point = quadratic.step(x, max(multiple, 1) * gradient, multiple * quadratic.length(main))
-            steps.append(self._request(point, Purpose.TRIAL, stencil.repeats))
+            steps.append(self._request(point, Purpose.TRIAL, 1))
         # For the step −g/σ this is the paper's ‖g‖² / (8σ).
         search.required = min(search.required, *(float(gradient @ (x - step.x)) / 8 for step in steps))
         search.trials += steps
@@ -142,16 +142,16 @@ class Descent:
 
     def _surrogate_steps(self, search: Search, count: int, worth: float) -> bool:
         """Request up to `count` points spread along the surrogate's path, if its end promises more than `worth`."""
-        search.guided, repeats = True, search.stencil.repeats
+        search.guided = True
         known = [trial for trial in search.trials if is_usable(trial.value, search.stencil.centre)]
         start = search.best.x if search.decrease > 0 else search.quadratic.x
         path = self._guide.path(start, list(dict.fromkeys([search.best, known[-1]])) if known else [], self.radius)
         if not path or path[-1][1] <= worth:
             return False
-        steps = [self._request(path[-1][0], Purpose.SURROGATE, repeats)]
+        steps = [self._request(path[-1][0], Purpose.SURROGATE, 1)]
         count -= self._prepare(search, steps[0], count - 1)
-        for i in np.linspace(len(path) - 1, 0, min(max(count // repeats, 1), SURROGATE_SLOTS, len(path)))[1:]:
-            steps.append(self._request(path[round(i)][0], Purpose.SURROGATE, repeats))
+        for i in np.linspace(len(path) - 1, 0, min(max(count, 1), SURROGATE_SLOTS, len(path)))[1:]:
+            steps.append(self._request(path[round(i)][0], Purpose.SURROGATE, 1))
         search.trials += steps
         return True
 
@@ -159,7 +159,7 @@ class Descent:
         """Send a step's perturbations with it if they fit, which saves a round if it wins. Return the workers taken."""
         if search.stencil.level != FORWARD or spare < step.x.size:
             return 0
-        self._differences.send(step.x, FORWARD, 1)
+        self._differences.send(step.x, FORWARD)
         search.prepared.append(step)
         return step.x.size
 

@@ -8,52 +8,40 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.finite_difference.script import Request, Requester, Script, finished
 from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.scales import NARROW, from_slopes
+from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.surrogates import Array
 
-EPSILON = float(np.finfo(float).eps)
 FORWARD = EPSILON**0.5  # the relative width of forward differences; every other width is central
-WIDEST = 0.5  # of a variable's size, or of its fallback scale if that is more, since a tiny start may stand for zero
+WIDEST = 0.5  # of a variable's size
 ABOVE_ROUNDING, ABOVE_NOISE = 1e3, 10  # a second difference is resolved at these multiples of the error in a value
 WIDEN, WIDEN_UNDER_NOISE = 30, 3  # the factors by which an unresolved width grows
-NARROW = 0.2  # and by which a width shrinks when its points fail
+SHRINK = 0.2  # and by which a width shrinks when its points fail
 MOST_FAILURES = 4  # in one variable, which is then held for an iteration
 CLIFF = 1e15  # a value this many times the centre's is a stand-in for failure
 
 
 @dataclass(frozen=True)
 class Centre:
-    """A point with its outputs and value. Under noise these are means, and `noise` is that of a single value."""
+    """A point with its outputs and value, and the standard deviation of that value."""
 
     x: Array
     outputs: Array
     value: float
     noise: float = 0.0
-    count: int = 1
-
-    @property
-    def error(self) -> float:
-        return self.noise / np.sqrt(self.count)
 
 
 @dataclass(frozen=True)
 class Stencil:
-    """What the perturbations around a centre have shown. Forward differences leave `curvatures` at zero."""
+    """What the perturbations around a centre have shown."""
 
     centre: Centre
     level: float  # the relative width that was asked for
-    repeats: int
     size: Array
     jacobian: Array
     gradient: Array
-    curvatures: Array
     widths: Array
     walls: Array  # -1 or 1 where the objective fails just below or above the centre, and NaN where on both sides
-    probes: list[Request]
-
-    @property
-    def blocked(self) -> bool:
-        """Whether failures hide a variable's slope, or stand in its way downhill."""
-        return bool((~(self.walls * self.gradient >= 0)).any())
 
 
 class Differences:
@@ -66,17 +54,18 @@ class Differences:
             self._box = task.space.upper - task.space.lower
 
     def size(self, x: Array) -> Array:
-        """A variable's size grows with its value, though a scale that the user gave holds for much longer."""
-        return np.minimum(np.maximum(self._scale, np.abs(x) * (1e-4 if self._space.scale_given else 1)), self._box)
+        """A variable's size grows with the way that it has come, unless the user gave its scale."""
+        way = np.abs(x - self._space.start) * (not self._space.scale_given)
+        return np.minimum(np.maximum(self._scale, way), self._box)
 
     def widest(self, x: Array) -> Array:
-        return WIDEST * np.minimum(np.maximum(self.size(x), self._space.fallback), self._box)
+        return WIDEST * self.size(x)
 
     def widths(self, x: Array, level: float) -> Array:
         widths = np.maximum(level * self.size(x), 0 if level == FORWARD else self._floors)
         return np.maximum(np.minimum(widths, self.widest(x)), 16 * np.spacing(np.abs(x)))
 
-    def perturb(self, x: Array, i: int, width: float, count: int, repeats: int = 1, wall: float = 0) -> list[Request]:
+    def perturb(self, x: Array, i: int, width: float, count: int, wall: float = 0) -> list[Request]:
         """One or two points along variable `i`: on both sides if there is room, and otherwise on the roomier."""
         lower, upper = x[i] if wall < 0 else self._space.lower[i], x[i] if wall > 0 else self._space.upper[i]
         below, above = x[i] - lower, upper - x[i]
@@ -87,31 +76,30 @@ class Differences:
             offsets = [step, 2 * step][:count]
         points = np.tile(x, (count, 1))
         points[:, i] = np.clip(x[i] + np.array(offsets), lower, upper)
-        return [self._request(point, Purpose.PERTURBATION, repeats) for point in points]
+        return [self._request(point, Purpose.PERTURBATION, 1) for point in points]
 
-    def send(self, x: Array, level: float, repeats: int) -> dict[int, list[Request]]:
+    def send(self, x: Array, level: float) -> dict[int, list[Request]]:
         """Request the first batch of a stencil. Its centre's value need not be known yet."""
         count = 1 if level == FORWARD else 2
-        return {i: self.perturb(x, i, width, count, repeats) for i, width in enumerate(self.widths(x, level))}
+        return {i: self.perturb(x, i, width, count) for i, width in enumerate(self.widths(x, level))}
 
-    def measure(self, centre: Centre, level: float, repeats: int) -> Script[Stencil]:
+    def measure(self, centre: Centre, level: float, first: bool) -> Script[Stencil]:
         """Perturb every variable at once, and then again those whose points failed or showed nothing."""
         x, n = centre.x, centre.x.size
-        least = max(ABOVE_ROUNDING * EPSILON * abs(centre.value), ABOVE_NOISE * centre.noise / np.sqrt(repeats))
-        widths, widest, batch = self.widths(x, level), self.widest(x), self.send(x, level, repeats)
+        least = max(ABOVE_ROUNDING * EPSILON * abs(centre.value), ABOVE_NOISE * centre.noise)
+        widths, widest, batch = self.widths(x, level), self.widest(x), self.send(x, level)
         jacobian, curvatures = np.zeros((centre.outputs.size, n)), np.zeros(n)
-        walls, failures, measured, probes = np.zeros(n), np.zeros(n), np.zeros(n, bool), []
+        walls, failures, measured = np.zeros(n), np.zeros(n), np.zeros(n, bool)
         while batch:
             yield finished(probe for pair in batch.values() for probe in pair)
             again = {}
             for i, pair in batch.items():
-                probes += pair
                 if failed := [probe for probe in pair if not is_usable(probe.value, centre)]:
                     failures[i] += 1
                     if len(failed) == 1 and not walls[i] and self._has_room(x, i, failed[0]):
                         walls[i] = np.sign(failed[0].x[i] - x[i])
                     else:
-                        widths[i] *= NARROW
+                        widths[i] *= SHRINK
                     retry = failures[i] < MOST_FAILURES and not measured[i]
                 else:
                     measured[i] = True
@@ -126,12 +114,20 @@ class Differences:
                             widths[i], max(self._floors[i] / 2, 2 * widths[i] * (least / signal) ** 0.5)
                         )
                 if retry:
-                    again[i] = self.perturb(x, i, widths[i], len(pair), repeats, walls[i])
+                    again[i] = self.perturb(x, i, widths[i], len(pair), walls[i])
             batch = again
-        self._scale = np.maximum(self._scale, np.minimum(10 * self._floors, widest / WIDEST))
+        if first:
+            self._correct_scales(centre, jacobian)
         gradient = 2 * centre.outputs @ jacobian if self._least_squares else jacobian[0]
         walls = np.where(measured, walls * (level != FORWARD), np.nan)
-        return Stencil(centre, level, repeats, self.size(x), jacobian, gradient, curvatures, widths, walls, probes)
+        return Stencil(centre, level, self.size(x), jacobian, gradient, widths, walls)
+
+    def _correct_scales(self, centre: Centre, jacobian: Array) -> None:
+        """Narrow a scale over which the outputs would blow up, and move far in each variable that shows no effect."""
+        for i in np.flatnonzero(~jacobian.any(axis=0)):
+            self.perturb(centre.x, int(i), 2 * NARROW * self._scale[i], 1)
+        if not self._space.scale_given:
+            self._scale = from_slopes(self._scale, jacobian, centre.outputs)
 
     def _has_room(self, x: Array, i: int, failed: Request) -> bool:
         """Whether the bounds allow the side opposite to a failed point."""

@@ -111,6 +111,9 @@ class Scripted(ABC):
                 del self._queue[name]
         return proposals
 
+    def withdraw(self, proposal: Proposal) -> None:  # noqa: B027
+        """A request is done once nothing is pending at its point, and counts as failed if it has no result."""
+
     def request(self, x: Array, purpose: Purpose, total: int = 1) -> Request:
         """Ask for as many evaluations as it takes to have `total` at `x`, counting known and pending ones."""
         x = self.task.snap(x)

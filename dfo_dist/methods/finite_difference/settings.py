@@ -3,6 +3,7 @@
 import numbers
 from dataclasses import dataclass
 
+from dfo_dist.methods.stopping import check_tolerance
 from dfo_dist.surrogates.models import ACTIVATIONS, KERNELS
 
 
@@ -25,6 +26,8 @@ class FiniteDifferenceSettings:
         in the published algorithm and 200 in the parallel form.
     tolerance
         The published algorithm's ε, on the norm of the gradient.
+    ftol
+        The parallel form's tolerance, as in `TrustRegionSettings`.
     """
 
     published: bool = False
@@ -34,6 +37,7 @@ class FiniteDifferenceSettings:
     overlap: bool = True
     training_iterations: int | None = None
     tolerance: float = 1e-5
+    ftol: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in {
@@ -43,6 +47,7 @@ class FiniteDifferenceSettings:
         }.items():
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+        check_tolerance("ftol", 0 if self.ftol is None else self.ftol)
         iterations = self.training_iterations
         if iterations is not None and not (isinstance(iterations, numbers.Integral) and iterations >= 1):
             raise ValueError(f"training_iterations must be a positive whole number, not {iterations!r}")

@@ -22,7 +22,8 @@ CURVED_VARIABLES = 8  # with more, a scalar's unknown curvature soon spoils a wi
 NARROWEST = 0.2  # of SPREAD: a narrower difference teaches nothing of that curvature
 GEOMETRY_SPREAD = 0.3  # of recent steps
 SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
-NOISY_REACH = 0.1  # of the scales: noise may widen perturbations this far, however small the radius
+RISE = 10  # tolerances: no perturbation need change the objective by less, and so be swamped by unnoticed noise
+WIDEST = 0.1  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
 
 
 def trial_count(width: int, n: int) -> int:
@@ -51,6 +52,8 @@ class Batch:
     reach: float  # the length of recent steps
     grain: float  # the least width of a perturbation
     noisy: bool
+    negligible: float  # the gain that is not worth a round
+    settled: bool  # no step promises more
 
     def trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
         """The trial steps among `count` points, none like one `underway`; and whether the first is the leading one."""
@@ -73,7 +76,12 @@ class Batch:
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]
-        ] or [(np.zeros(n), self._shape(trials.hessians[0], GEOMETRY_SPREAD * min(self.reach, self.radius)))]
+        ] or [
+            (
+                np.zeros(n),
+                self._shape(trials.hessians[0], GEOMETRY_SPREAD * min(self.reach, self.radius) * (not self.settled)),
+            )
+        ]
         turns = sorted((turn + i) % len(centres) for i in range(count))
         pools = [
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
@@ -95,12 +103,11 @@ class Batch:
         curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
         variance = local.output_noise
         signal = SIGNAL_SQUARES * variance if local.model.least_squares else SIGNAL * np.sqrt(variance)
+        signal = max(signal, 2 * RISE * self.negligible / local.value_unit)
         needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
         size = np.abs(local.x / local.scale).max()
-        least = max(
-            width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-12 * size
-        )  # rounding error in x must not swamp them
-        most = max(self.radius, NOISY_REACH) if self.noisy else self.radius
+        least = max(width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size)  # or rounding in x would swamp them
+        most = max(self.radius, WIDEST) if self.noisy or self.settled else self.radius
         return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse
 
 

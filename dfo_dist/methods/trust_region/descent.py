@@ -6,16 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.diagnostics import NOTABLE_EFFECT, ignored_variables
+from dfo_dist.methods.diagnostics import NOTABLE_EFFECT
+from dfo_dist.methods.geometry import directions, reflect
+from dfo_dist.methods.noise import LINE_POINTS, Noise
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.batch import Batch, solve_trials
+from dfo_dist.methods.trust_region.batch import WIDEST, Batch, solve_trials
+from dfo_dist.methods.trust_region.cuts import cut_down
+from dfo_dist.methods.trust_region.edge import slide
+from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
+from dfo_dist.methods.trust_region.grid import pin, try_neighbours
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
-from dfo_dist.methods.trust_region.noise import NoiseChecks
-from dfo_dist.methods.trust_region.perturbations import directions, reflect
-from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.progress import Obstacle, Progress
 from dfo_dist.methods.trust_region.radius import Expectation
+from dfo_dist.methods.trust_region.subproblem import Trials
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.surrogates import Array, Mask
 
@@ -24,28 +29,30 @@ PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: 
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
 FAINT_GAIN = 3  # standard deviations of the noise
+AUDIBLE = 1e-2  # of the gain that a step promises: less noise makes no difference to it
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
-LEAST_SCALE = 0.25  # of a variable's size: its scale grows with it
+LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
-PLATEAU = 1e-6  # of the objective: the most that a stranded variable changes it, over its whole scale
+PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
 
 
 class Descent:
     def __init__(
         self,
         task: Task,
-        checks: NoiseChecks,
+        noise: Noise,
         modeller: Modeller,
         progress: Progress,
         row: int,
         scale: Array,
         radius: float,
     ) -> None:
-        self._task, self._checks, self.modeller, self._progress = task, checks, modeller, progress
+        self._task, self._noise, self.modeller, self.progress = task, noise, modeller, progress
         self.row, self.value = row, float(task.samples.values[row])  # the incumbent; under noise, with its estimate
         self.scale, self.radius = scale, radius
         self.workers = 1  # the workers that it has
-        self.outcome: Status | None = None
+        self.ending: Ending | None = None
+        self.last_resort = False  # cutting planes are to be tried if it stalls, for whatever reason
         self.iterations = 0
         self.expected: dict[Proposal, Expectation] = {}  # of its points that are queued or pending
         self._own = {row}  # the samples that may become its incumbent
@@ -53,10 +60,11 @@ class Descent:
         self._queue: list[Proposal] = []
         self._suggested = np.empty((0, task.space.n))
         self._batch: Batch | None = None
+        self._finishing: Finishing | None = None
         self._stepped = False  # this model's trial steps have been proposed
         self._failed = False  # the last leading step, and all beside it
         self._heard = False  # the model has been searched for noise since some was found
-        self._gain, self._reach = 0.0, radius  # of recent steps
+        self._gain, self._promised, self._reach = 0.0, 0.0, radius  # of recent steps
         self._caution = 1.0
         self._grain = 0.0  # shorter perturbations have been lost in the rounding of x
 
@@ -77,19 +85,23 @@ class Descent:
 
     @property
     def noise(self) -> float:
-        return self.local.noise if self.local else 0.0
+        return self.local.shown_noise if self.local else 0.0
 
     @property
     def standard_error(self) -> float:
         return self.local.standard_error if self.local else np.inf
 
     @property
-    def settled(self) -> bool:
-        return self._progress.settled
+    def outcome(self) -> Status | None:
+        return self.ending.status if self.ending else None
+
+    @property
+    def noisy(self) -> bool:
+        return self.modeller.noisy
 
     @property
     def size(self) -> float:
-        return self._progress.size
+        return self.progress.tolerance.size(self.value)
 
     @property
     def absorbed(self) -> int:
@@ -101,12 +113,16 @@ class Descent:
 
     def absorb(self, row: int) -> None:
         self._own.add(row)
+        if self._finishing:
+            self._finishing.awaited.discard(self._task.samples.proposals[row])
         self._arrived.append((row, self.expected.pop(self._task.samples.proposals[row], None)))
 
     def withdraw(self, proposal: Proposal) -> None:
         """Forget a proposal that fell on a known point. If perturbations do, the input is rounded: widen them."""
         expected = self.expected.pop(proposal, None)
-        if expected and self._batch and proposal.purpose in (Purpose.PERTURBATION, Purpose.GEOMETRY):
+        if self._finishing:
+            self._finishing.awaited.discard(proposal)
+        elif expected and self._batch and proposal.purpose in (Purpose.PERTURBATION, Purpose.GEOMETRY):
             self._grain = min(1.5 * max(self._grain, 1e-7), 1.0)
             self._batch = replace(self._batch, grain=self._grain)
 
@@ -116,6 +132,8 @@ class Descent:
 
     def update(self, force: bool = False) -> None:
         """Refit, if enough has arrived to be worth it."""
+        if self._finishing:
+            return self._go_on_finishing(self._finishing)
         values = self._task.samples.values
         led = any(values[row] < self.value and each and each.shortest is not None for row, each in self._arrived)
         due = force or not self.expected or len(self._arrived) >= self._stride
@@ -131,12 +149,23 @@ class Descent:
             self.update(force=True)
         if self.outcome is not None:
             return []
-        if self._progress.settled and not self._checks.noisy:  # only a check of the gradient is still worth paying for
-            count = min(count, max(self._task.space.n + 3 - self.pending, 0))
+        if self._finishing:
+            offers, self._finishing.queue = self._finishing.queue[:count], self._finishing.queue[count:]
+            self.expected.update(dict.fromkeys(offers, Expectation(self.value, 0, 0, self.radius, self.radius)))
+            return offers
+        if self.progress.nearly and not self.noisy:  # only the slopes at one point are still worth paying for
+            count = min(count, max(2 * self._task.space.n + 3 - self.pending, 0))
         if len(self._queue) < count:
             self._queue += self._plan(max(count - len(self._queue), self._stride))
         offers, self._queue = self._queue[:count], self._queue[count:]
         return offers
+
+    def answer_row(self, lowest: int) -> int:
+        """The `lowest` sample, unless the model says that it is so by luck alone."""
+        if not self.noisy or self.local is None:
+            return lowest
+        loss = -self.local.gains(self.local.steps(self._task.samples.x[[lowest]]))[0][0]
+        return lowest if not self._noise.random and loss + self.progress.left <= self.progress.negligible else self.row
 
     def model_at(self, row: int) -> Local | None:
         """A model about this sample: the descent's own, if that is its incumbent."""
@@ -144,20 +173,15 @@ class Descent:
             return self.local
         return copy(self.modeller).fit(row, self.scale, self.width)  # asking must not change the run
 
-    def unheard(self) -> Mask:
-        """Which variables do less to the objective, over their whole scale, than the noise does."""
-        return self._effects() <= self.noise
-
     def influential(self) -> Mask:
         """Which variables plainly matter here."""
         return self._effects() > max(self.noise, NOTABLE_EFFECT * self._effects().max())
 
-    def stranded(self) -> Mask:
-        """Which variables have run far from their start to where they no longer matter: onto a plateau."""
+    def flat(self) -> Mask:
+        """Which variables do not matter here, over their whole scale, though no bound holds them."""
         space = self._task.space
-        far = (np.abs(self.x - space.start) > 2 * space.scale) & (self.x > space.lower) & (self.x < space.upper)
-        far &= ~np.isin(space.free, ignored_variables(space, self._task.samples))
-        return far & (self._effects() <= PLATEAU * abs(self.value))
+        faint = self._effects() <= max(PLATEAU * self.progress.negligible, self.noise)
+        return faint & (self.x > space.lower) & (self.x < space.upper)
 
     @property
     def _stride(self) -> int:
@@ -175,49 +199,122 @@ class Descent:
         local = self._choose_incumbent([row for row, _ in arrived])
         if local is None:  # everything nearby has failed
             self._batch, self.radius = None, self.radius / 4 ** (len(arrived) / max(self.width, len(self.x)))
-            self.outcome = Status.SLOW_PROGRESS if self.radius < 1e-12 else None
+            self.ending = Ending(Status.SLOW_PROGRESS) if self.radius < 1e-12 else None
             return
         self._adapt_radius(local, arrived, before)
+        local, trials = self._solve(local)
+        effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self.width)
+        progress = self.progress
+        status = progress.judge(local, trials, self.value, self.radius, effort)
+        self._batch = Batch(
+            local,
+            trials,
+            self.width,
+            self.radius,
+            self._reach,
+            self._grain,
+            self.noisy,
+            progress.negligible,
+            progress.settled,
+        )
+        self._stepped = False
+        self.modeller.carry(local, trials.hessians[0])
+        if self._failed or progress.nearly or self.width >= REPEAT_WIDTH:
+            self._noise.repeat(self.x)
+        if status is None or not status.success:
+            self._check_noise(local, self._promised, status is not None)
+        if status is not None and not self._noise.waiting:
+            self._conclude(local, status)
+
+    def _solve(self, local: Local) -> tuple[Local, Trials]:
+        """The trial steps, and the model with any variables held that they cannot move."""
         if not (gain := self._gain):
             changes = np.abs(self._task.samples.values[local.rows] - self.value)
             gain = max(float(np.median(changes)), local.value_unit)  # in a symmetric problem most are zero
-        trials = solve_trials(local, self.width, self.radius, self._caution, gain)
-        self._gain = max(trials.gains[0] * local.value_unit, gain / 10, local.noise)
-        self._batch = Batch(local, trials, self.width, self.radius, self._reach, self._grain, self._checks.noisy)
-        self._stepped = False
-        self.modeller.carry(local, trials.hessians[0])
-        asked = [(row, expected.base - expected.gain) for row, expected in arrived if expected]
-        self.outcome = self._progress.judge(self._batch, self.row, self.value, asked)
-        self._check_noise(local, trials.gains[0] * local.value_unit)
+        trials, negligible = solve_trials(local, self.width, self.radius, self._caution, gain), self.progress.negligible
+        while self._task.quantize is not None and (held := pin(self._task, local, trials, negligible)):
+            local, trials = held, solve_trials(held, self.width, self.radius, self._caution, gain)
+        self._promised = trials.gains[0] * local.value_unit
+        self._gain = max(self._promised, gain / 10, local.noise)
+        return local, trials
 
-    def _check_noise(self, local: Local, gain: float) -> None:
-        if self.outcome is not None and self.outcome.success:
+    def _check_noise(self, local: Local, gain: float, stalled: bool) -> None:
+        """Measure the noise when it is in the way, and the model would otherwise have to be taken at its word."""
+        n, progress = len(self.x), self.progress
+        stalled |= progress.stagnation >= SUSPICIOUS_EFFORT
+        matters = local.noise > max(gain, progress.negligible) / 10
+        pressing = local.output_noise > (local.band.shown / local.unit) ** 2 / 2
+        if self._noise.random:
+            wanted = (pressing and local.noise > AUDIBLE * gain) or ((matters or stalled) and not local.band.measured)
+        else:
+            affordable = self.width > n + LINE_POINTS or progress.stagnation >= 1
+            wanted = (stalled or (matters and affordable)) and (pressing or not local.band.measured)
+        if wanted:
+            move = directions(self._task.rng, 1, n)[0] @ local.model.kernel.inverse_metric
+            self._noise.measure(self.row, self.scale * move / np.abs(move).max(), self.width)
+
+    def _conclude(self, local: Local, status: Status) -> None:
+        """End, or leave the last word to a search that needs no smooth model."""
+        task, progress, random = self._task, self.progress, self._noise.random
+        ending, held = Ending(status, progress.left), local.region.lower == local.region.upper
+        finish: Finish | None = None
+        if status.success and held.any():
+            finish = try_neighbours(task, self._refit, held, max(progress.negligible, 3 * self.noise), ending)
+        elif status is Status.SLOW_PROGRESS and progress.obstacle is Obstacle.EDGE:
+            finish = slide(task, self._refit, progress.negligible, self.width)
+        elif status is Status.SLOW_PROGRESS and random:
+            ending = Ending(Status.NOISE_LEVEL if self.noise > progress.negligible else status)
+        elif status is Status.SLOW_PROGRESS and (progress.obstacle or self.last_resort) and not held.any():
+            size = progress.tolerance.decrease(self.value) or local.value_unit
+            finish = cut_down(task, self.row, self.scale, progress.negligible, self.noise, size, self.width)
+        if finish is None:
+            self.ending = ending
+        else:
+            self._finishing = Finishing(task, finish)
+            self._go_on_finishing(self._finishing)
+
+    def _go_on_finishing(self, finishing: Finishing) -> None:
+        self._take_lowest([row for row, _ in self._arrived])
+        self._arrived = []
+        finishing.advance()
+        if finishing.ending is None:
             return
-        if self._failed or self.width >= REPEAT_WIDTH:
-            self._checks.repeat(self.x)
-        stalled = self._progress.stagnation >= SUSPICIOUS_EFFORT or self.outcome is Status.SLOW_PROGRESS
-        if stalled and local.noise > 1e-3 * gain:
-            share = np.sqrt(local.output_noise / (local.model.fit.data.sizes[-1] + 1e-300))
-            self._checks.suspect(self.x, self.scale, share)
+        self._finishing = None
+        if finishing.ending.status is None:
+            self.progress, self.radius = self.progress.afresh(), max(self.radius, WIDEST)
+            self._iterate([])
+        else:
+            self.ending = finishing.ending
+
+    def _refit(self) -> Local | None:
+        self.iterations += 1
+        return self.modeller.fit(self.row, self.scale, self.width, self.width)
+
+    def _take_lowest(self, rows: list[int]) -> None:
+        values = self._task.samples.values
+        for row in rows:
+            if values[row] < self.value:
+                self.row, self.value = row, float(values[row])
 
     def _choose_incumbent(self, rows: list[int]) -> Local | None:
         """Move to the best point and fit a model there. Under noise, the best is the best by that model."""
-        samples, noisy, before, previous = self._task.samples, self._checks.noisy, self.row, self.value
-        for row in rows:
-            if samples.values[row] < self.value:
-                self.row, self.value = row, float(samples.values[row])
-        self.scale = np.maximum(self.scale, LEAST_SCALE * np.minimum(np.abs(self.x), self._task.space.width))
+        samples, space, before, previous = self._task.samples, self._task.space, self.row, self.value
+        self._take_lowest(rows)
+        if not space.scale_given:
+            self.scale = np.maximum(self.scale, LEAST_SCALE * np.abs(self.x - space.start))
+        noisy = self.noisy
         slowing = self.value > previous - SLOWING * abs(previous) and len(rows) > max(1, len(self.x) / 2) and not noisy
-        doubt = (noisy and not self._heard) or (self.row == before and self._failed) or slowing
-        self._heard = noisy
+        doubt = (self._noise.found and not self._heard) or (self.row == before and self._failed) or slowing
+        self._heard = self._noise.found
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
-        if local is None or not noisy:
+        if local is not None and self._gain:
+            self.modeller.noisy |= local.shown_noise > AUDIBLE * max(self._promised, self.progress.negligible)
+        if local is None or not self.noisy:
             return local
         candidates = np.array([self.row, before, *self._own.intersection(local.rows.tolist())])
         gains, deviations = local.gains(local.steps(samples.x[candidates]))
         # A point that the model passes over as a blow-up is no candidate, whatever the model says there.
-        plausible = samples.values[candidates] <= samples.values[before] + 10 * local.noise
-        plausible &= self._checks.credible(candidates)
+        plausible = samples.values[candidates] <= max(samples.values[before], previous) + 5 * local.shown_noise
         best = candidates[np.argmin(np.where(plausible, deviations / 8 - gains, np.inf))]
         if (samples.x[best] != self.x).any() and (moved := self.modeller.fit(best, self.scale, self.width)):
             self.row, local = int(best), moved
@@ -225,7 +322,7 @@ class Descent:
         return local
 
     def _adapt_radius(self, local: Local, arrived: list[tuple[int, Expectation | None]], before: int) -> None:
-        values, noisy = self._task.samples.values, self._checks.noisy
+        values, noisy = self._task.samples.values, self.noisy
         pace = np.sqrt(min(1, self.width / (self._task.space.n + 1)))
         allowance = NOISE_ALLOWANCE * local.noise if noisy else 0
         self._failed = False
@@ -258,7 +355,7 @@ class Descent:
         local = batch.local
         underway = local.steps(np.array([proposal.x for proposal in self.expected]).reshape(-1, n))
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in self.expected], dtype=bool)
-        stay = (count == 1 and self._progress.settled) or (self.width == 1 and self._needs_geometry(batch))
+        stay = (count == 1 and self.progress.settled) or (self.width == 1 and self._needs_geometry(batch))
         steps, leads = batch.trial_steps(0 if stay or self._stepped else count, underway[is_trial], self.iterations)
         self._stepped = True
         if leads:

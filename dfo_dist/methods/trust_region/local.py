@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfo_dist.methods.noise import Band, value_deviation
 from dfo_dist.methods.space import Space
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.surrogates import Array, Indices
 from dfo_dist.surrogates.taylor import TaylorModel
 
-EPSILON = float(np.finfo(float).eps)
+CALIBRATING = 10  # points, at least
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Local:
     space: Space
     rows: Indices  # the samples that it was fitted to
     outputs: int  # how many there are
+    band: Band
 
     @property
     def value_unit(self) -> float:
@@ -38,8 +40,9 @@ class Local:
 
     def points(self, steps: Array) -> Array:
         """The inverse of `steps`. A step to a bound lands on it exactly, whatever the rounding."""
-        inside = np.where(steps >= self.region.upper, self.space.upper, self.x + steps * self.scale)
-        return np.where(steps <= self.region.lower, self.space.lower, inside)
+        lower, upper = self.space.lower, self.space.upper
+        inside = np.where(steps >= self.steps(upper), upper, self.x + steps * self.scale)
+        return np.where(steps <= self.steps(lower), lower, inside)
 
     def lengths(self, steps: Array) -> Array:
         return np.linalg.norm(steps @ self.model.kernel.metric, axis=-1)
@@ -52,7 +55,7 @@ class Local:
     @property
     def output_noise(self) -> float:
         """The variance of one evaluation's outputs here, summed over them, in `unit`s."""
-        return self.model.fit.centre_noise * self.model.fit.variance
+        return self.model.fit.noise
 
     @property
     def noise(self) -> float:
@@ -60,11 +63,25 @@ class Local:
         return float(self._deviation(np.array(self.output_noise)))
 
     @property
+    def shown_output_noise(self) -> float:
+        """As much of `output_noise` as measurements support."""
+        return min(self.output_noise, (self.band.shown / self.unit) ** 2)
+
+    @property
+    def shown_noise(self) -> float:
+        return float(self._deviation(np.array(self.shown_output_noise)))
+
+    @property
     def standard_error(self) -> float:
         return float(self._deviation(np.array(self.model.centre_variance())))
+
+    def slope_doubt(self, covariance: Array, weights: Array | None = None) -> Array:
+        """The model's `covariance` of slopes, in proportion to how well it has predicted the nearest points."""
+        fit = self.model.fit
+        return covariance * (fit.nearest_variance(max(2 * len(self.x), CALIBRATING), weights) / fit.variance)
 
     def _deviation(self, variance: Array) -> Array:
         """Of the objective, when this variance is spread evenly over independent outputs."""
         if self.model.least_squares:
-            variance = (4 * self.model.value * variance + 2 * variance**2) / self.outputs
+            return value_deviation(np.sqrt(variance), self.model.value, self.outputs) * self.value_unit
         return np.sqrt(variance) * self.value_unit

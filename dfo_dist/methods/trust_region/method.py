@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from dfo_dist.methods.base import Answer, Task
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.noise import NoiseChecks
+from dfo_dist.methods.stopping import Tolerance
+from dfo_dist.methods.trust_region.finishing import Ending
 from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
@@ -26,10 +29,13 @@ THREADED_VARIABLES = 100  # with fewer, BLAS threads cost more than they save, a
 
 
 class TrustRegion:
-    def __init__(self, task: Task, surrogate: str, seek_global: bool, settings: TrustRegionSettings) -> None:
-        self._task, self._settings, self._checks = task, settings, NoiseChecks(task)
-        self._context = Context(task, settings, self._checks, DEGREES.get(surrogate, TAYLOR_DEGREE), seek_global)
-        self._start, self._training = Start(task, self._checks), Training(task, surrogate)
+    def __init__(
+        self, task: Task, surrogate: str, seek_global: bool, settings: TrustRegionSettings, noise: Noise
+    ) -> None:
+        self._task, self._settings, self._noise = task, settings, noise
+        self._start, self._training = Start(task, self._noise), Training(task, surrogate)
+        tolerance, degree = Tolerance(task, settings.ftol, settings.xtol), DEGREES.get(surrogate, TAYLOR_DEGREE)
+        self._context = Context(task, settings, self._noise, self._start, tolerance, degree, seek_global)
         self._search: Search | None = None
         self._seen = 0
         self._copies: list[Proposal] = []
@@ -42,8 +48,9 @@ class TrustRegion:
     def update(self) -> None:
         samples = self._task.samples
         with self._numerics():
+            self._noise.update()
             for row in range(self._seen, len(samples)):
-                for part in self._checks, self._start, self._search:
+                for part in self._start, self._search:
                     if part is not None:
                         part.absorb(row)
             self._seen = len(samples)
@@ -53,6 +60,7 @@ class TrustRegion:
         samples = self._task.samples
         batch: list[Proposal] = []
         keys: set[bytes] = set()
+        self._start.begin()
         with self._numerics():
             for _ in range(ATTEMPTS):
                 offers = self._offers(count - len(batch), len(batch))
@@ -60,7 +68,7 @@ class TrustRegion:
                     proposal.x[:] = self._task.snap(proposal.x)
                     known = key(proposal.x) in keys or not samples.is_new(proposal.x)
                     if known and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
-                        self._withdraw(proposal)
+                        self.withdraw(proposal)
                         continue
                     batch.append(proposal)
                     keys.add(key(proposal.x))
@@ -69,8 +77,12 @@ class TrustRegion:
                 if len(batch) == count or self.status is not None or (not offers and (batch or samples.pending)):
                     break
         if not batch and not samples.pending and self.status is None:  # every point worth trying is known
-            self.status = Status.SMALL_RADIUS
+            self.status = Status.SLOW_PROGRESS if self._task.quantize is None else Status.SMALL_RADIUS
         return batch
+
+    def withdraw(self, proposal: Proposal) -> None:
+        for part in self._noise, self._start, *(self._search.lanes if self._search else []):
+            part.withdraw(proposal)
 
     def training_job(self) -> TrainingJob | None:
         return self._training.job(self._search.descents) if self._search else None
@@ -80,25 +92,36 @@ class TrustRegion:
             self._training.receive(trained)
 
     def answer(self) -> Answer:
-        samples, search, noisy = self._task.samples, self._search, self._checks.noisy
+        samples, search, random = self._task.samples, self._search, self._noise.random
         assert samples.best is not None
-        extras = {"restarts": search.restarts if search else 0}
         best = search.best if search else None
-        row = best.row if best and noisy else samples.best
-        x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.values[row])
-        if search is None or best is None:
-            return Answer(x, outputs, value, extras=extras)
         with self._numerics():
-            local = best.model_at(row)
-            jacobian, noise, error = None, 0.0, 0.0
-            if local is not None and (noisy or self._task.least_squares):
-                estimate, jacobian = best.modeller.jacobian(local, row)
-                if noisy:
-                    outputs, value, noise, error = estimate, local.value, local.noise, local.standard_error
+            row = best.answer_row(samples.best) if best else samples.best
+            local = best.model_at(row) if best and (self._noise.found or self._task.least_squares) else None
+            x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.values[row])
+            answer = Answer(x, outputs, value, extras={"restarts": search.restarts if search else 0})
+            if best is not None and local is not None:
+                estimate, jacobian, doubt = best.modeller.jacobian(local, row)
+                noise = local.shown_noise
+                answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
+                if random:
+                    answer = replace(answer, outputs=estimate, value=local.value, standard_error=local.standard_error)
+        if search is None or best is None:
+            return answer
         others = [(each.x.copy(), each.value) for each in search.minima if not each.covers(x, search.scale)]
-        minima = ((x, value), *others) if search.minima else ()
-        influential = best.influential() if self.status is not None else None
-        return Answer(x, outputs, value, noise, error, jacobian, minima, influential, extras)
+        answer = replace(answer, minima=((x, answer.value), *others) if search.minima else (), scale=best.scale)
+        if self.status is None or best.ending is None:
+            return answer
+        return replace(answer, influential=best.influential(), remark=self._remark(search, best.ending, answer.value))
+
+    def _remark(self, search: Search, ending: Ending, value: float) -> str:
+        remarks = [ending.remark]
+        if self.status is not None and self.status.success and ending.left < np.inf:
+            remarks.insert(0, self._context.tolerance.closeness(value, ending.left))
+        if (stranded := self._task.space.free[search.stranded(search.best, far=0)]).size:
+            names = ", ".join(f"x[{i}]" for i in stranded)
+            remarks.append(f"Here {names} has no effect any more, so x may be on a plateau and not at a minimum.")
+        return " ".join(filter(None, remarks))
 
     @property
     def _repeats(self) -> int:
@@ -111,29 +134,30 @@ class TrustRegion:
         return -(-self._task.workers // self._repeats)
 
     def _advance(self) -> None:
+        self._start.review()
         if self._search is None:
-            self._start.review()
             if not self._start.finished(self._settings.initial_points):
                 return
             if self._task.samples.constant and not self._context.seek_global:
                 self.status = Status.CONSTANT
                 return
             if self._settings.initial_points is None:
-                self._start.complete_gradient()
-            self._search = Search(self._context, self._start.likely_scale())
+                self._start.complete(1)
+            self._search = Search(self._context)
         self._search.update(self._workers)
         self.status = self._search.status
 
     def _offers(self, count: int, gathered: int) -> list[Proposal]:
         """Up to `count` proposals from the first source that has any."""
-        for queue in self._copies, self._start.urgent, self._checks.queue:
+        for queue in self._copies, self._start.urgent, self._noise.queue:
             if queue:
                 offers, queue[:] = queue[:count], queue[count:]
                 return offers
         count = -(-count // self._repeats)
         if self._search is None:
             room = useful_workers(self._task.space.n) - len(self._task.samples.pending) - gathered
-            return self._start.propose(min(count, room))
+            offers = self._start.propose(min(count, room))
+            return self._offers(count, gathered) if self._start.urgent and not offers else offers
         width = self._search.shares(self._workers)[1]
         width += width // 2 * (width == self._workers)  # a driver may keep a reserve beyond its workers
         for lane in sorted(self._search.lanes, key=lambda lane: lane.pending):
@@ -143,11 +167,6 @@ class TrustRegion:
             return offers
         self._advance()
         return []
-
-    def _withdraw(self, proposal: Proposal) -> None:
-        self._start.withdraw(proposal)
-        for lane in self._search.lanes if self._search else []:
-            lane.withdraw(proposal)
 
     @contextmanager
     def _numerics(self) -> Iterator[None]:

@@ -6,8 +6,9 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.failures import find_wall
-from dfo_dist.methods.trust_region.local import EPSILON, Local
-from dfo_dist.methods.trust_region.noise import NoiseChecks
+from dfo_dist.methods.noise import Noise
+from dfo_dist.methods.stopping import EPSILON
+from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.methods.trust_region.window import (
     MOST_POINTS,
@@ -20,23 +21,22 @@ from dfo_dist.methods.trust_region.window import (
 )
 from dfo_dist.surrogates import Array
 from dfo_dist.surrogates.kernel import Error, Kernel, Prior
-from dfo_dist.surrogates.likelihood import Data, Factorisation, TuningJob, cap_noise, factorise, scan_noise, tune
+from dfo_dist.surrogates.likelihood import Data, Factorisation, TuningJob, confine_noise, factorise, scan_noise, tune
 from dfo_dist.surrogates.taylor import TaylorModel
 
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
 TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
 TURNING = 0.2  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
-MEASURED_SPREAD = 2.5  # of the logarithm of a noise variance that a check has measured, once and elsewhere
 
 
 class Modeller:
-    def __init__(self, task: Task, checks: NoiseChecks, degree: int, points: int | None, first_row: int) -> None:
-        self._task, self._checks, self._points, self._first_row = task, checks, points, first_row
+    def __init__(self, task: Task, noise: Noise, degree: int, points: int | None, first_row: int) -> None:
+        self._task, self._noise, self._points, self._first_row = task, noise, points, first_row
         prior = Prior.build(task.space.n, degree)
         self._kernel = Kernel(prior, prior.mean)
         self._rivals: tuple[Array, ...] = ()  # other values of θ to try first
-        self._informed = False  # of the noise that a check has measured
+        self.noisy = noise.random  # whether noise is known to matter at this stage of the descent
         self._rows = np.zeros(0, dtype=np.intp)  # of the last window
         self._last: Local | None = None
         self._hessian: Array | None = None  # of a scalar objective, in the user's units
@@ -59,16 +59,18 @@ class Modeller:
         carried = None
         if self._hessian is not None:
             hessian = self._hessian * np.outer(scale, scale) / unit
-            if not self._checks.noisy:  # a noisy curvature misleads more than it helps
+            if not self.noisy:  # a noisy curvature misleads more than it helps
                 self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
             # A Taylor model has the curvature in its metric already, and would grow too sure of it.
             underdetermined = len(rows) < quadratic_unknowns(space.n)
-            if self._kernel.prior.degree <= 2 and window.truncated and (underdetermined or not self._checks.noisy):
+            if self._kernel.prior.degree <= 2 and window.truncated and (underdetermined or not self.noisy):
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
         sizes = np.einsum("ij,ij->i", outputs, outputs)
-        known = EPSILON**2 * sizes + outputs.shape[1] * (self._checks.least(row, rows) / unit) ** 2
-        fit = self._tuned(Data(steps, changes, sizes, known), unit, fresh, doubt)
+        self._noise.read_digits(rows)
+        band = self._noise.band(row)
+        data = Data(steps, changes, sizes, EPSILON**2 * sizes, (band.least / unit) ** 2, (band.most / unit) ** 2)
+        fit = self._tuned(data, unit, fresh, doubt)
         if fit.misfit == np.inf:
             return None
 
@@ -76,7 +78,7 @@ class Modeller:
         region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
         model = TaylorModel(fit, centre, task.least_squares, carried)
         self._kernel, self._rows = fit.kernel, window.rows
-        self._last = Local(x, scale, unit, model, region, space, rows, outputs.shape[1])
+        self._last = Local(x, scale, unit, model, region, space, rows, outputs.shape[1], band)
         return self._last
 
     def carry(self, local: Local, hessian: Array) -> None:
@@ -87,15 +89,21 @@ class Modeller:
             axes = kernel.metric @ axes / local.scale[:, None]
             self._hessian = (axes * np.abs(curvatures) * local.unit) @ axes.T
 
-    def jacobian(self, local: Local, row: int) -> tuple[Array, Array]:
-        """The outputs that `local` estimates at its centre, the sample `row`, and their Jacobian, in user's units."""
-        model = local.model
+    def jacobian(self, local: Local, row: int) -> tuple[Array, Array, Array]:
+        """In the user's units: the outputs estimated at the centre, the sample `row`; their Jacobian; and its doubt."""
+        model, units = local.model, local.unit / local.scale
+        covariance = model.derivatives(np.zeros((1, len(units))), with_covariance=True).slope_covariance
+        assert covariance is not None
         if local.outputs != model.centre.size:  # undo the compression
             outputs = self._task.samples.outputs([*local.rows, row]) / local.unit
             outputs[:-1] -= outputs[-1]
             data = replace(model.fit.data, changes=outputs[:-1])
             model = TaylorModel(Factorisation(model.kernel, data, jitter=model.fit.jitter), outputs[-1], True)
-        return model.centre * local.unit, model.jacobian() * local.unit / local.scale
+        return (
+            model.centre * local.unit,
+            model.jacobian() * units,
+            local.slope_doubt(covariance[0]) * np.outer(units, units),
+        )
 
     def tuning_job(self, local: Local) -> TuningJob:
         """A second opinion on the hyperparameters. It starts from the prior, as the fits may be stuck in a rut.
@@ -111,7 +119,7 @@ class Modeller:
         self._rivals = (theta,)
 
     def _window(self, row: int, scale: Array, width: int) -> Window:
-        task, noisy = self._task, self._checks.noisy
+        task, noisy = self._task, self.noisy
         size = window_size(task.space.n, width, self._kernel.prior.degree, task.least_squares, noisy)
         size = size if self._points is None else min(self._points - 1, MOST_POINTS)
         oldest = max(self._first_row, len(task.samples) - LOOK_BACK * size if self._last else 0)
@@ -119,7 +127,7 @@ class Modeller:
         return Window.choose(task.samples, row, candidates, scale, self._kernel.metric, size, noisy)
 
     def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:
-        prior, checks, variance = self._kernel.prior, self._checks, data.slope
+        prior, variance = self._kernel.prior, data.slope
         trained = bool(self._rivals) and len(data.points) > TRAINER_POINTS
         thetas = np.array(self._rivals if trained else [self._kernel.theta, *self._rivals])
         relative = prior.index(Error.RELATIVE)
@@ -128,20 +136,14 @@ class Modeller:
             last, ratio = self._last.model.fit, (self._last.unit / unit) ** 2
             variance = max(last.variance * ratio, 1e-30 * data.slope)
             thetas[:, relative] += np.nan_to_num(np.log(data.slope / (last.data.slope * ratio)), posinf=0, neginf=0)
-        if checks.share is not None:
-            measured = np.log(checks.share**2 * data.slope / variance + 1e-300)
-            prior = prior.expecting(Error.RELATIVE, measured, MEASURED_SPREAD)
-            if not self._informed:
-                thetas[:, relative], self._informed = measured, True
         data = replace(data, known=data.known / variance)
         fit = min((factorise(Kernel(prior, theta), data) for theta in thetas), key=lambda each: each.misfit)
         if fit.misfit == np.inf:
             return fit
-        ceiling = np.inf if checks.noisy else checks.ceiling**2 * data.sizes[-1]
-        fit = scan_noise(fit, ceiling) if doubt else fit
+        fit = confine_noise(scan_noise(fit) if doubt else fit)
         # In a symmetric problem the first perturbations tie, and tuning would put that down to curvature.
         tied = self._last is None and np.median(data.squares) <= EPSILON * data.change
-        return cap_noise(fit if trained or tied else tune(fit, _affordable(min(1 + fresh, TUNING), data)), ceiling)
+        return fit if trained or tied else confine_noise(tune(fit, _affordable(min(1 + fresh, TUNING), data)))
 
 
 def _affordable(evaluations: int, data: Data) -> int:

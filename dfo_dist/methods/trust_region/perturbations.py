@@ -2,22 +2,10 @@
 
 import numpy as np
 
+from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.surrogates import Array
 from dfo_dist.surrogates.taylor import TaylorModel
-
-
-def directions(rng: np.random.Generator, count: int, n: int) -> Array:
-    normal = rng.standard_normal((count, n))
-    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
-
-
-def reflect(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
-    """`centre + moves`, with each coordinate that would cross a bound sent toward the side with more room."""
-    above, below = upper - centre, centre - lower
-    room = np.maximum(above, below)
-    turned = np.where(above >= below, 1, -1) * np.where(np.abs(moves) <= room, np.abs(moves), np.abs(moves) % room)
-    return centre + np.where((moves <= above) & (-moves <= below), moves, turned)
 
 
 def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, region: Region) -> Array:

@@ -1,33 +1,35 @@
-"""Deciding when a descent is over."""
+"""Deciding when a descent is over, and what is in its way if it has stalled."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.batch import Batch
-from dfo_dist.methods.trust_region.local import EPSILON, Local
-from dfo_dist.methods.trust_region.settings import TrustRegionSettings
-from dfo_dist.surrogates import Array
+from dfo_dist.methods.stopping import COST_SHARE, Tolerance
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.outlook import Outlook
+from dfo_dist.methods.trust_region.subproblem import Trials
 
-ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
-HARMLESS_NOISE = 1e-6  # of the objective: noise this small needs no check, and simply raises the tolerance
-FAINT_NOISE = 1e-4  # likewise: noise below this hides nothing that averaging or a restart would be worth
-SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # a smaller relative decrease for this effort is too slow
-PREDICTION_ERROR, TINY_ERROR = 0.05, 1e-14  # of a perturbation's effect, and of the decrease so far
-AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # no decrease of this share of the noise, for this effort, is stagnation
-PLAUSIBLE_CURVATURE = 1e3  # times the decrease so far, over a scale
-SHORT_STEP = 1e-4  # of the scales
+# A descent has stalled once it has spent this effort, in gradients or rounds, with no decrease of this share of:
+CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is looked for
+SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
+AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
+NEARLY = 1e4  # tolerances: with less left to gain, the next round will probably be the last
 FAR = 1e20  # scales from the start
+
+
+class Obstacle(Enum):
+    KINK = "x is at a kink."
+    EDGE = "x is on the edge of a region where the objective fails; if you know that edge, give it as a bound."
 
 
 @dataclass
 class Milestone:
-    """The last value that was a notable decrease, and the effort since: gradients or rounds, whichever are fewer."""
+    """The last value that was a notable decrease, and the effort since."""
 
-    value: float
+    value: float = np.inf
     effort: float = 0.0
 
     def update(self, value: float, notable: float, effort: float) -> None:
@@ -38,80 +40,73 @@ class Milestone:
 
 
 class Progress:
-    def __init__(self, task: Task, settings: TrustRegionSettings, first_value: float, row: int) -> None:
-        self._task, self._settings, self._first_value = task, settings, first_value
-        self._x, self._value = task.samples.x[row], float(task.samples.values[row])  # after the last notable move
-        self._foreseen = 0  # perturbations since then
-        self._slow, self._audible = Milestone(np.inf), Milestone(np.inf)
-        self.size = 0.0  # what tolerances are shares of: the objective, or its decrease so far if that is smaller
-        self.settled = False  # the model sees nothing more to gain, but may be wrong
+    def __init__(self, task: Task, tolerance: Tolerance, detect_stagnation: bool) -> None:
+        self._task, self.tolerance, self._detect_stagnation = task, tolerance, detect_stagnation
+        self._crawl, self._slow, self._audible = Milestone(), Milestone(), Milestone()
+        self._obstructed = 0.0  # the effort for which an obstacle has been seen
+        self.negligible = 0.0  # the gain that is not worth a round
+        self.settled = False  # no trial step promises more than that, but the model may be in doubt
+        self.nearly = False
+        self.confirmed = False
+        self.left = np.inf  # what there is still to gain, once that is known
+        self.obstacle: Obstacle | None = None
 
     @property
     def stagnation(self) -> float:
         """The effort since the last decrease that stood out from the fitted noise."""
         return self._audible.effort
 
-    def judge(self, batch: Batch, row: int, value: float, asked: list[tuple[int, float]]) -> Status | None:
-        """Take in a model about the sample `row`, fitted after those `asked` arrived, each with its predicted value."""
-        local, trials, space = batch.local, batch.trials, self._task.space
-        decrease = max(self._first_value - value, 0)
-        rounded_away = self._task.samples.values[row] == 0  # such a value has no size of its own
-        size = self.size = decrease if rounded_away else min(abs(value), decrease)
-        small_gain, small_step = self._small_gain(batch, value, decrease), self._small_step(local)
-        allowance = 10 * small_gain + 4 * local.noise * batch.noisy + TINY_ERROR * decrease
-        self._count_foreseen(asked, value, allowance)
-        if value < self._value - small_gain and (np.abs(local.x - self._x) > small_step).any():
-            self._x, self._value, self._foreseen = local.x, value, 0
-        effort = len(asked) / max(space.n + 1, batch.width)
-        self._slow.update(value, SLOW_SHARE * size, effort)
-        self._audible.update(value, AUDIBLE_SHARE * local.noise + small_gain, effort)
+    def afresh(self) -> "Progress":
+        return Progress(self._task, self.tolerance, self._detect_stagnation)
 
-        gains, length = trials.gains * local.value_unit, float(local.lengths(trials.steps[0]))
-        little_gain, little_step = gains.max() <= small_gain, self._steps_vanish(batch, small_step)
-        # A step that the radius cuts short says little, unless the slope along it is negligible too.
-        unhindered = length < batch.radius / 2 or gains[0] <= 10 * length * small_gain
-        self.settled = (little_gain or little_step) and unhindered
-        confirmed = self.settled and self._foreseen >= space.n
-        noisy = batch.noisy and local.noise > small_gain
-        stagnant = self._settings.detect_stagnation and self.stagnation >= STAGNANT_EFFORT
-
-        if local.model.least_squares and (value == 0 or (confirmed and little_step and gains.max() > value / 2)):
-            return Status.SMALL_OBJECTIVE
-        if np.abs(local.x / np.maximum(space.scale, space.fallback)).max() > FAR:
+    def judge(self, local: Local, trials: Trials, value: float, radius: float, effort: float) -> Status | None:
+        """Take in a model about the incumbent, whose value or estimate is `value`."""
+        tolerance, space, squares = self.tolerance, self._task.space, local.model.least_squares
+        if np.abs((local.x - space.start) / np.maximum(space.scale, space.fallback)).max() > FAR:
             return Status.UNBOUNDED
-        if noisy and (stagnant or (confirmed and local.noise <= FAINT_NOISE * size)):
-            return Status.NOISE_LEVEL
-        if confirmed and not noisy:
-            return Status.SMALL_DECREASE if little_gain else Status.SMALL_RADIUS
-        if batch.radius < (small_step / local.scale).min() / 10 or self._slow.effort >= SLOW_EFFORT:
-            return Status.NOISE_LEVEL if batch.noisy else Status.SLOW_PROGRESS
-        return None
+        wanted, small_step = tolerance.gain(value), tolerance.step(local.x, local.scale) / local.scale
+        floor = tolerance.floor(local.shown_noise, np.sqrt(local.shown_output_noise) * local.unit)
+        self._crawl.update(value, CRAWL_SHARE * tolerance.size(value), effort)
+        self._slow.update(value, SLOW_SHARE * tolerance.size(value), effort)
+        self._audible.update(value, AUDIBLE_SHARE * local.noise + wanted, effort)
 
-    def _small_gain(self, batch: Batch, value: float, decrease: float) -> float:
-        local, trials, ftol = batch.local, batch.trials, self._settings.ftol
-        size, length = self.size, float(local.lengths(trials.steps[0]))
-        small = ftol * size + 8 * EPSILON * abs(value)
-        if np.abs(trials.steps[0]).max() <= SHORT_STEP:  # a zero minimum has no size to be relative to
-            small += ftol**2 * decrease / 100
-        # A kink also passes for faint noise, but only in a model with an absurd curvature.
-        if batch.noisy or trials.gains[0] * local.value_unit <= PLAUSIBLE_CURVATURE * decrease * length**2:
-            small += min(local.noise, HARMLESS_NOISE * size)
-        return small
+        # A repeatable value that happens to lie below the model is that much nearer to the minimum.
+        luck = float(np.clip(local.value - value, 0, min(10 * wanted, COST_SHARE * abs(value))))
+        promised = trials.gains.max() * local.value_unit - luck
+        zero = tolerance.zero(value, trials.steps[0] * local.scale, local.x, local.scale)
+        vanishing = bool((np.abs(trials.steps) <= small_step).all())
+        self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
+        self.settled, self.nearly = promised <= self.negligible or vanishing, promised <= NEARLY * self.negligible
+        stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
+        stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
+        if not (self.settled or stalled or self._crawl.effort or (squares and value == 0)):
+            self._obstructed = 0
+            return None
 
-    def _small_step(self, local: Local) -> Array:
-        sizes = np.abs(local.x) + ZERO_VARIABLE * local.scale
-        return self._settings.xtol * np.minimum(sizes, local.space.width) + 4 * EPSILON * sizes
+        outlook = Outlook.of(local, self.negligible)
+        self.left = left = max(outlook.gain - luck, promised, 0)
+        self.left = left = min(left, value) if squares else left
+        step = np.abs(outlook.step) + outlook.step_doubt
+        zero = tolerance.zero(value, step * local.scale, local.x, local.scale) * (abs(value) <= 10 * left)
+        self.obstacle = self._obstacle(local, outlook, value)
+        self._obstructed = self._obstructed + effort if self.obstacle else 0
+        if outlook.credible and (outlook.sharp or stagnant) and (self.obstacle is not Obstacle.KINK or squares):
+            self.confirmed = True
+            if squares and (value <= zero or (vanishing and left > value / 2 and (step <= small_step).all())):
+                return Status.SMALL_OBJECTIVE
+            if left <= wanted + zero:
+                return Status.SMALL_DECREASE
+            if local.band.measured and left <= wanted + (local.shown_noise if stagnant else floor):
+                return Status.NOISE_LEVEL
+            if vanishing and (step <= small_step).all():
+                return Status.SMALL_RADIUS
+        self.confirmed = False
+        obstructed = min(self._obstructed, self._crawl.effort) >= CRAWL_EFFORT
+        lost = stagnant and (self.settled or local.shown_noise > wanted)
+        return Status.SLOW_PROGRESS if stalled or obstructed or lost else None
 
-    def _steps_vanish(self, batch: Batch, small_step: Array) -> bool:
-        task, local, steps = self._task, batch.local, batch.trials.steps
-        if task.quantize is not None and all(task.samples.rows_at(task.snap(x)) for x in local.points(steps)):
-            return True
-        return bool((np.abs(steps) * local.scale <= small_step).all())
-
-    def _count_foreseen(self, asked: list[tuple[int, float]], value: float, allowance: float) -> None:
-        """Only a model that predicts its perturbations may say that nothing is left to gain. At a kink none can."""
-        samples = self._task.samples
-        for row, predicted in asked:
-            if samples.proposals[row].purpose != Purpose.TRIAL and np.isfinite(actual := samples.values[row]):
-                foreseen = abs(actual - predicted) <= PREDICTION_ERROR * abs(actual - value) + allowance
-                self._foreseen = self._foreseen + 1 if foreseen else self._foreseen // 2
+    def _obstacle(self, local: Local, outlook: Outlook, value: float) -> Obstacle | None:
+        wall = local.region.wall
+        if wall is not None and wall.depth(outlook.step) > 0 and outlook.gain > self.negligible:
+            return Obstacle.EDGE
+        return Obstacle.KINK if outlook.kinked(local, self._task.samples, value) else None

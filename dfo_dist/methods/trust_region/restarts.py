@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.space import Space
-from dfo_dist.methods.trust_region.perturbations import directions, reflect
 from dfo_dist.surrogates import Array, Mask
 
 SAME_BASIN = 0.01  # of each variable's size

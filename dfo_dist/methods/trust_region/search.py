@@ -1,25 +1,30 @@
 """The descents of a run: when one is started, dropped or followed by a restart, and when the last has ended."""
 
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.samples import Proposal
+from dfo_dist.methods.scales import NEAR
 from dfo_dist.methods.status import Status
+from dfo_dist.methods.stopping import Tolerance
 from dfo_dist.methods.trust_region.descent import Descent
 from dfo_dist.methods.trust_region.modeller import Modeller
-from dfo_dist.methods.trust_region.noise import NoiseChecks
-from dfo_dist.methods.trust_region.progress import FAINT_NOISE, Progress
+from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum, survey
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
-from dfo_dist.surrogates import Array
+from dfo_dist.methods.trust_region.start import Start
+from dfo_dist.surrogates import Mask
 
 FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.7  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
+RESCALED = 5  # a scale that later probes change by this factor makes a descent begin again
+FAINT_NOISE = 1e-4  # of the objective: less hides nothing that a restart would be worth
+VARIATION = 1e-2  # of the change over a first probe: the decrease that a start at the minimum is credited with
 SURVEY_POINTS = 10  # for each variable, at most
 MOST_DESCENTS = 16
 # How many restarts in a row may be fruitless, by why they were made.
@@ -32,7 +37,9 @@ class Context:
 
     task: Task
     settings: TrustRegionSettings
-    checks: NoiseChecks
+    noise: Noise
+    start: Start
+    tolerance: Tolerance
     degree: int
     seek_global: bool
 
@@ -40,11 +47,8 @@ class Context:
 class Search:
     """Each lane holds a descent, or the restart that leads to one. Only `seek_global` has more than one lane."""
 
-    def __init__(self, context: Context, scale: Array) -> None:
-        self._context, self._task, self.scale = context, context.task, scale
-        samples = context.task.samples
-        assert samples.best is not None
-        self._first_value = float(samples.values[np.isfinite(samples.values)][0])
+    def __init__(self, context: Context) -> None:
+        self._context, self._task, self.scale = context, context.task, context.start.scale
         self.status: Status | None = None
         self.minima: list[Minimum] = []
         self.restarts = 0
@@ -52,11 +56,9 @@ class Search:
         self._ended_iterations = 0
         self._ended: Descent | None = None  # the best of those that have
         self._surveyed = np.inf  # only a value below this is a new place to survey from
+        self._revisited: int | None = None
         self._timid = False  # the restart is from a plateau, which a long step would land on again
-        first = self._descent(samples.best, 0)
-        for row in range(len(samples)):
-            first.absorb(row)
-        self.lanes: list[Descent | Restart] = [first]
+        self.lanes: list[Descent | Restart] = [self._first_descent()]
 
     @property
     def descents(self) -> list[Descent]:
@@ -69,11 +71,8 @@ class Search:
     @property
     def best(self) -> Descent:
         """Under noise an estimate is charged its standard error, so that a young descent's luck does not win."""
-        checks, candidates = self._context.checks, [*self.descents, *filter(None, [self._ended])]
-        if not checks.noisy or len(candidates) == 1:
-            return min(candidates, key=lambda each: each.value)
-        credible = compress(candidates, checks.credible([each.row for each in candidates]))
-        return min(credible, key=lambda each: each.value + each.standard_error)
+        candidates = [*self.descents, *filter(None, [self._ended])]
+        return min(candidates, key=lambda each: each.value + (each.standard_error if each.noisy else 0))
 
     def absorb(self, row: int) -> None:
         """Give a sample to the lane that asked for it. If none did, to the best descent, unless it is a leftover."""
@@ -87,6 +86,9 @@ class Search:
     def update(self, workers: int) -> None:
         """Share out the workers, move every lane on, and replace the descents that have ended."""
         count, width = self.shares(workers)
+        if self._ended is None and (np.abs(np.log(self._context.start.scale / self.scale)) > np.log(RESCALED)).any():
+            self._ended_iterations, self.scale = self.iterations, self._context.start.scale
+            self.lanes[0] = self._first_descent()
         for lane in list(self.lanes):
             if isinstance(lane, Restart) and lane.ready:
                 index = self.lanes.index(lane)
@@ -95,25 +97,35 @@ class Search:
                 lane.workers = width
                 lane.update()
                 known = self._is_known(lane)
-                if known or (lane.outcome is not None and not self._context.checks.waiting):
+                if known or (lane.outcome is not None and not self._context.start.probing):
                     self._end(lane, known)
         if self._ended is None and not self._context.seek_global:
             return
         while len(self.lanes) < count and self._wants_restart():
             self.restarts += 1
             self.lanes.append(self._restart(width))
-        if not self.lanes:
+        if not self.lanes and (row := self._overlooked()) is not None:
+            self.lanes.append(self._descent(row, 0))
+            self.update(workers)
+        elif not self.lanes:
             self.status = self._verdict()
 
     def survey(self, count: int) -> list[Proposal]:
         """Work for the workers that a descent leaves idle while it confirms its minimum. It adds no round."""
         best, context = self.best, self._context
-        if not best.settled or best.value >= self._surveyed or context.checks.noisy or context.seek_global:
+        if not best.progress.nearly or best.value >= self._surveyed or best.noisy or context.seek_global:
             return []
-        self._surveyed = best.value - FRUITFUL * abs(self._first_value - best.value)
-        if context.task.least_squares and best.value <= FRUITFUL**2 * self._first_value:  # nothing could be better
+        self._surveyed = best.value - FRUITFUL * context.tolerance.decrease(best.value)
+        if (
+            context.task.least_squares and best.value <= FRUITFUL**2 * context.tolerance.first
+        ):  # nothing could be better
             return []
         return survey(self._task, best.x, best.scale, min(count, SURVEY_POINTS * self._task.space.n))
+
+    def stranded(self, descent: Descent, far: float = 1) -> Mask:
+        """Which variables mattered at the start, and have since been carried `far` scales onto a plateau."""
+        moved = np.abs(descent.x - self._task.space.start) > far * self.scale
+        return descent.flat() & moved & self._context.start.heard
 
     def shares(self, workers: int) -> tuple[int, int]:
         """How many lanes there should be, and how many workers each can use."""
@@ -121,12 +133,26 @@ class Search:
         count = int(np.clip(workers // max(8, 3 * (n + 1)), 1, MOST_DESCENTS)) if self._context.seek_global else 1
         return count, min(-(-workers // count), useful_workers(n))
 
+    def _first_descent(self) -> Descent:
+        """It passes over points that only a wrong guess at a scale has reached: they may lie on a plateau."""
+        samples, start = self._task.samples, self._context.start
+        self._context.tolerance.variation = VARIATION * start.variation
+        near = (np.abs(samples.x - start.origin) <= NEAR * self.scale).all(axis=1)
+        near[: start.inherited] = True
+        rows = np.flatnonzero(near & np.isfinite(samples.values)).tolist() or [samples.best]
+        descent = self._descent(min(rows, key=samples.values.__getitem__), 0)
+        for row in rows:
+            descent.absorb(row)
+        return descent
+
     def _descent(self, row: int, first_row: int, radius: float = 1) -> Descent:
         task, settings = self._task, self._context.settings
-        progress = Progress(task, settings, self._first_value, row)
-        modeller = Modeller(task, self._context.checks, self._context.degree, settings.points, first_row)
+        progress = Progress(task, self._context.tolerance, settings.detect_stagnation)
+        modeller = Modeller(task, self._context.noise, self._context.degree, settings.points, first_row)
         radius *= (FIRST_RADIUS_SQUARES if task.least_squares else FIRST_RADIUS) * np.sqrt(task.space.n)
-        return Descent(task, self._context.checks, modeller, progress, row, self.scale, radius)
+        descent = Descent(task, self._context.noise, modeller, progress, row, self.scale, radius)
+        descent.last_resort = settings.restart == "none" or self._ended is not None
+        return descent
 
     def _is_known(self, descent: Descent) -> bool:
         """Whether a global search's descent has come down to where another has been."""
@@ -140,19 +166,27 @@ class Search:
     def _end(self, descent: Descent, known: bool) -> None:
         self.lanes.remove(descent)
         self._ended_iterations += descent.iterations
-        before, checks = self._ended, self._context.checks
-        error = np.hypot(descent.standard_error, before.standard_error) if before and checks.noisy else 0
-        margin = max(FRUITFUL * descent.size, 2 * error)
+        before = self._ended
+        error = np.hypot(descent.standard_error, before.standard_error) if before and descent.noisy else 0
+        margin = max(FRUITFUL * descent.size, descent.progress.negligible, 2 * error)
         fruitful = before is None or descent.value < before.value - margin
-        outdone = before is not None and checks.noisy and not checks.credible([descent.row, before.row])[0]
-        if not known and (self._context.seek_global or not outdone):  # only a global search finds higher minima
+        if not known:
             self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
-        if known or outdone:
+        if known:
             self._fruitless += 1
             return
         self._fruitless = 0 if fruitful else self._fruitless + 1
-        if before is None or fruitful or (descent.value <= before.value + (error or margin) and _converged(descent)):
+        if before is None or fruitful or (descent.value <= before.value + margin and _converged(descent)):
             self._ended = descent  # in a tie, the later one has seen more
+
+    def _overlooked(self) -> int | None:
+        """The lowest sample, if it is plainly lower than where any descent has ended, and new."""
+        best, samples = self.best, self._task.samples
+        lower = samples.values[samples.best] < best.value - 10 * (best.progress.negligible + best.noise)
+        if not lower or samples.best == self._revisited:
+            return None
+        self._revisited = samples.best
+        return samples.best
 
     def _wants_restart(self) -> bool:
         settings, ended = self._context.settings, self._ended
@@ -165,24 +199,26 @@ class Search:
             patience = PATIENCE_NOISE
         elif outcome is Status.SLOW_PROGRESS:
             patience = PATIENCE_STALL
-        elif ended.stranded().any():
+        elif self.stranded(ended).any():
             patience = PATIENCE_PLATEAU
         else:
             return False
         return self._fruitless < (patience if settings.fruitless_restarts is None else settings.fruitless_restarts)
 
     def _may_hide_more(self, ended: Descent) -> bool:
-        """At a minimum of zero even rounding looks loud beside the objective, so it is held to the decrease too."""
-        floor = 0 if self._context.checks.random else FRUITFUL**2 * (self._first_value - ended.value)
-        return ended.noise > max(FAINT_NOISE * ended.size, floor)
+        """A minimum that the model has confirmed is the end, unless the user has asked for more."""
+        settings = self._context.settings
+        asked = settings.ftol is not None or settings.fruitless_restarts is not None or self._task.target is not None
+        loud = self._context.noise.random and ended.noise > FAINT_NOISE * ended.size
+        return loud and (asked or not ended.progress.confirmed)
 
     def _restart(self, width: int) -> Restart:
         best, space, is_global = self.best, self._task.space, self._context.seek_global
-        if self._context.checks.noisy:  # noise may have hidden that a tiny start gave a variable too small a scale
-            self.scale = np.where(best.unheard(), np.maximum(self.scale, space.fallback), self.scale)
-        stranded = best.stranded() & (not is_global)
+        stranded = self.stranded(best) & (not is_global)
         centre = np.where(stranded, space.start, best.x)
-        spread = np.maximum(self.scale, np.abs(centre)) if is_global else SOFT_SPREAD * self.scale
+        spread = (
+            np.maximum(self.scale, np.abs(centre) * (not space.scale_given)) if is_global else SOFT_SPREAD * self.scale
+        )
         growth = (SPREAD_GROWTH**2 if is_global else SPREAD_GROWTH) ** self._fruitless
         count = max(width, space.n + 1 if self._context.settings.restart == "hard" or is_global else min(3, space.n))
         self._timid = bool(stranded.any())

@@ -4,6 +4,8 @@ import numbers
 from dataclasses import dataclass
 from typing import Literal
 
+from dfo_dist.methods.stopping import check_tolerance
+
 RESTARTS = ("moving", "fixed", "hard", "none")
 
 
@@ -14,6 +16,7 @@ class TrustRegionSettings:
     ----------
     ftol
         Converged when the decrease left is below this share of both the objective and its decrease so far.
+        By default a run ends sooner: a fit within a tenth of a standard error, and any run at the floor of its noise.
     xtol
         Converged when the step left is below this share of each variable.
     points
@@ -32,7 +35,7 @@ class TrustRegionSettings:
         Stop after this many restarts in a row that find nothing better. By default it depends on why they were made.
     """
 
-    ftol: float = 1e-10
+    ftol: float | None = None
     xtol: float = 1e-8
     points: int | None = None
     initial_points: int | None = None
@@ -42,9 +45,8 @@ class TrustRegionSettings:
     fruitless_restarts: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("ftol", "xtol"):
-            if not isinstance(value := getattr(self, name), numbers.Real) or not 0 <= float(value) < 1:
-                raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+        check_tolerance("ftol", 0 if self.ftol is None else self.ftol)
+        check_tolerance("xtol", self.xtol)
         for name, least, other in (
             ("points", 2, None),
             ("initial_points", 2, None),

@@ -1,132 +1,183 @@
-"""The first points: x0, a perturbation of each variable, and wider ones for the workers left over."""
+"""The first points: x0, probes of each variable until its scale is known, and wider ones for the workers left over."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 from scipy.linalg import norm
-from scipy.special import expit
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.geometry import directions, reflect
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.samples import Proposal, Purpose
-from dfo_dist.methods.trust_region.noise import NoiseChecks
-from dfo_dist.methods.trust_region.perturbations import directions, reflect
-from dfo_dist.surrogates import Array
+from dfo_dist.methods.scales import FARTHEST, NARROW, WIDE, Axis, Finding, shared
+from dfo_dist.methods.stopping import EPSILON
+from dfo_dist.surrogates import Array, Mask
 
-NARROW, WIDE, SCATTERED = 0.05, 0.2, 0.6  # of the scales; mixed widths reveal curvature at once
-MOST_VARIETY = 5  # scattered points lie within this factor of SCATTERED
-SMALL_START = 1e-3  # of the fallback scale: only such a start may have given a variable too small a scale
-FAINT = 1e-4  # of the change that a well-scaled variable's perturbation makes to the outputs
-WIDENING, MOST_WIDENINGS, FAR = 30, 3, 1e6
-EFFECT_VARIANCE = 0.3  # of the logarithms of well-scaled variables' effects, at the least
-OWN_UNITS = 3.0  # the prior log odds that each start shows its variable's size, against one size for all
+SCATTERED, MOST_VARIETY = 0.6, 5  # of the scales; scattered points lie within this factor of that
+SMALL_START = 1e-3  # of the fallback scale: a start below this says nothing of its variable's size
+MOST_PROBES = 20  # of one variable
 
 
 class Start:
-    """Also corrects, in `scale`, any variable whose perturbation was too small to matter, and perturbs it again."""
+    """Probes go on beside the first steps, unless a scale is so doubtful that those would be wasted."""
 
-    def __init__(self, task: Task, checks: NoiseChecks) -> None:
-        self._task, self._checks, self.scale = task, checks, task.space.scale
-        self._probes: dict[Proposal, int] = {}  # the variable that each one perturbs
-        self._unjudged: list[tuple[int, int]] = []  # variables, each with the sample that shows its effect
-        self._widenings = np.zeros(task.space.n, dtype=int)
-        self._awaited = np.ones(task.space.n, dtype=bool)  # the variables whose effect is not known yet
-        self._effects = np.zeros(task.space.n)  # of each variable's perturbation on the outputs
+    def __init__(self, task: Task, noise: Noise) -> None:
+        self._task, self._noise, space = task, noise, task.space
+        self._probes: dict[Proposal, int] = {}  # that are queued or pending, with the variable that each one moves
+        self._rows: list[list[int]] = [[] for _ in range(space.n)]  # of each variable's probes
+        self._tried: list[set[float]] = [set() for _ in range(space.n)]  # the offsets that were asked for
+        self._findings = [Finding(scale, 0.0) for scale in space.scale]
+        self._trusted = (space.scale >= SMALL_START * space.fallback) & (space.start != 0)
+        self._unjudged: set[int] = set()
+        self._strongest, self._noisy = 0.0, False  # the largest effect so far, and whether noise was allowed for
         self._points = self._design()
-        self.urgent = [Proposal(task.space.start, Purpose.START)]
+        self.origin = task.snap(space.start)
+        self.urgent = [Proposal(self.origin.copy(), Purpose.START)]
+        self.inherited: int | None = None  # how many samples were there before it began
+
+    @property
+    def scale(self) -> Array:
+        space, scale = self._task.space, np.array([finding.scale for finding in self._findings])
+        return space.scale if space.scale_given else np.minimum(shared(scale, self._effects), space.width)
+
+    @property
+    def probing(self) -> bool:
+        return bool(self._probes)
+
+    @property
+    def heard(self) -> Mask:
+        """The variables that have been seen to matter."""
+        return self._effects > 0
+
+    @property
+    def variation(self) -> float:
+        """The objective's typical change over a narrow probe."""
+        effect = float(np.median(self._effects[self.heard])) if self.heard.any() else 0.0
+        return effect**2 if self._task.least_squares else effect
+
+    @property
+    def _effects(self) -> Array:
+        return np.array([finding.effect for finding in self._findings])
+
+    @property
+    def _first_gradient(self) -> int:
+        """The evaluations before the first model, which does not wait for a last, partly filled round."""
+        n, workers = self._task.space.n, self._task.workers
+        return (n + 1) // workers * workers or n + 1
+
+    @property
+    def _doubtful(self) -> bool:
+        return any(self._findings[variable].urgent for variable in self._probes.values())
 
     def finished(self, points: int | None) -> bool:
-        """Whether there is enough for a first model. It does not wait for a gradient's last, partly filled round."""
-        samples, n, workers = self._task.samples, self._task.space.n, self._task.workers
-        if samples.best is None or len(samples) < (points or (n + 1) // workers * workers or n + 1):
+        """Whether there is enough for a first model."""
+        samples, n = self._task.samples, self._task.space.n
+        if samples.best is None or len(samples) < (points or self._first_gradient):
             return False
         if samples.constant:
-            return not self._awaited.any() and len(samples) > 3 * n + 2
-        doubtful = (self.scale < SMALL_START * self._task.space.fallback) | (self._widenings > 0)
-        return not (self._awaited & doubtful).any()
+            return not self.probing and len(samples) > 3 * n + 2
+        return not self._doubtful
 
-    def complete_gradient(self) -> None:
-        """Have the perturbations that the first model did not wait for go out beside its steps."""
-        samples = self._task.samples
-        self.urgent += islice(self._points, max(self._task.space.n + 1 - len(samples) - len(samples.pending), 0))
-
-    def likely_scale(self) -> Array:
-        """`scale`, moved toward one size for all as far as the perturbations' effects suggest.
-
-        If the variables share a unit, a start that happens to be small has a small effect. If each has its own unit,
-        effects are unrelated to starts. The likelier account is the one that leaves less variance unexplained.
-        """
-        space, known = self._task.space, self._effects > 0
-        if space.scale_given or known.sum() < 2:
-            return self.scale
-        effects, sizes = np.log(self._effects[known]), np.log(self.scale[known])
-        own, shared = (np.log(left.var() + EFFECT_VARIANCE) for left in (effects, effects - sizes))
-        share = expit((known.sum() - 1) / 2 * (own - shared) - OWN_UNITS)
-        return np.minimum(self.scale * (np.median(self.scale) / self.scale) ** share, space.width)
+    def complete(self, sides: int) -> None:
+        """Have each variable probed on this many sides, beside whatever else goes out."""
+        for offset in (NARROW, WIDE)[:sides]:
+            self.urgent += filter(None, (self._probe(i, offset * s) for i, s in enumerate(self._task.space.scale)))
 
     def propose(self, wanted: int) -> list[Proposal]:
-        n = self._task.space.n
-        if wanted > 2 * n + 1:  # a worker can be spared to look for noise
-            self._checks.repeat(self._task.space.start)
-        return list(islice(self._points, max(wanted - len(self._checks.queue), 0)))
+        if wanted > 2 * self._task.space.n + 1:  # a worker can be spared to look for noise
+            self._noise.repeat(self.origin)
+        if self._doubtful:
+            self.complete(1 + (wanted > self._task.space.n))
+            return []
+        return list(islice(self._points, max(wanted - len(self._noise.queue), 0)))
 
     def withdraw(self, proposal: Proposal) -> None:
-        """A perturbation fell on a known point. If that is x0, the objective rounded it away."""
-        if (variable := self._probes.pop(proposal, None)) is None:
-            return
-        self._awaited[variable] = False
-        if (proposal.x == self._task.space.start).all():
-            self._widen(variable, 3 * self.scale[variable])
-        else:
-            self._unjudged += [(variable, row) for row in self._task.samples.rows_at(proposal.x)[:1]]
+        """The point was known already, or will not be evaluated."""
+        if (variable := self._probes.pop(proposal, None)) is not None:
+            self._rows[variable] += self._task.samples.rows_at(proposal.x)[:1]
+            self._unjudged.add(variable)
 
     def absorb(self, row: int) -> None:
-        if (variable := self._probes.pop(self._task.samples.proposals[row], None)) is not None:
-            self._unjudged.append((variable, row))
+        self.withdraw(self._task.samples.proposals[row])
 
     def review(self) -> None:
+        """Judge each variable whose probes are all back, and send the next."""
+        self.begin()
+        if self._noise.found and not self._noisy:
+            self._noisy, self._unjudged = True, set(range(self._task.space.n))
+        while self._judge():  # in a resumed run, the next probes may be known too
+            pass
+
+    def begin(self) -> None:
+        """A resumed run has its probes already. After other earlier samples, the best of them is probed."""
         samples, space = self._task.samples, self._task.space
-        origins = samples.rows_at(space.start)
-        if not origins:
+        if self.inherited is not None:
             return
-        unjudged, self._unjudged = self._unjudged, []
-        for variable, row in unjudged:
-            rows, self._awaited[variable] = [origins[0], row], False
-            if np.isfinite(samples.values[rows]).all() and self._widenings[variable] < MOST_WIDENINGS:
-                before, after = samples.outputs(rows)
-                self._effects[variable] = norm(after - before)
-                self._judge(variable, np.abs(after - before).max() / (NARROW * np.abs(before).max() + 1e-300))
+        self.inherited = len(samples)
+        if samples.best is None:
+            return
+        places = [
+            [self._task.moved(self.origin, i, side * s) for i, s in enumerate(space.scale)] for side in (NARROW, WIDE)
+        ]
+        if all(x is None or samples.is_new(x) for x in places[0]):
+            self.origin = samples.x[samples.best].copy()
+            return
+        for side, points in zip((NARROW, WIDE), places, strict=True):
+            for i in (i for i, x in enumerate(points) if x is not None and samples.rows_at(x)):
+                self._probe(i, side * space.scale[i])
 
-    def _judge(self, variable: int, effect: float) -> None:
-        space, scale = self._task.space, self.scale[variable]
-        if effect < FAINT and scale < SMALL_START * space.fallback[variable]:
-            self._widen(variable, min(space.fallback[variable], scale / (effect + 1e-300)))
-        elif effect == 0 and (self._task.samples.constant or scale < space.fallback[variable] / WIDENING):
-            self._widen(variable, WIDENING * scale)
+    def _judge(self) -> bool:
+        task, samples = self._task, self._task.samples
+        origins = [row for row in samples.rows_at(self.origin) if np.isfinite(samples.values[row])]
+        due = {i for i in self._unjudged - set(self._probes.values()) if self._rows[i]}
+        if not origins or not due or len(samples) < self._first_gradient:
+            return False
+        self._unjudged -= due
+        centre, band = samples.outputs(origins[:1])[0], self._noise.band(origins[0])
+        axes, size = (
+            {i: self._axis(i, centre) for i in sorted(due)},
+            max(norm(centre), norm(samples.outputs([samples.first])[0])),
+        )
+        self._strongest = np.nanmax([self._strongest, *(axis.effects()[0] for axis in axes.values())])
+        usual = NARROW * size if task.least_squares else min(self._strongest, NARROW * size or np.inf)
+        noise = max(band.likely, 4 * EPSILON * norm(centre))
+        if size and not task.least_squares:  # a scalar's zero is arbitrary, but a decrease is not
+            size = max(size, centre[0] - np.nanmin(samples.values[[*origins, *chain(*self._rows)]]))
+        for i, axis in axes.items():
+            self._findings[i] = axis.judge(size, usual, noise)
+            if not task.space.scale_given and len(self._rows[i]) < MOST_PROBES:
+                probes = filter(None, (self._probe(i, offset) for offset in self._findings[i].wanted))
+                self.urgent += islice(probes, max(2, task.workers // task.space.n))
+        return True
 
-    def _widen(self, variable: int, scale: float) -> None:
-        space = self._task.space
-        scale = min(scale, space.width[variable], FAR * space.fallback[variable])
-        if scale > 2 * self.scale[variable]:
-            self._widenings[variable] += 1
-            self._awaited[variable] = True
-            self.scale = np.where(np.arange(space.n) == variable, scale, self.scale)
-            self.urgent.append(self._probe(variable))
+    def _axis(self, i: int, centre: Array) -> Axis:
+        samples, space, rows = self._task.samples, self._task.space, self._rows[i]
+        rows = sorted(rows[:2], key=lambda row: abs(samples.x[row, i] - self.origin[i])) + rows[2:]
+        changes = np.full((len(rows), centre.size), np.nan)
+        for k in np.flatnonzero(np.isfinite(samples.values[rows])):
+            changes[k] = samples.outputs([rows[k]])[0] - centre
+        widest = max(space.scale[i], space.fallback[i]) / NARROW if self._trusted[i] else FARTHEST * space.fallback[i]
+        offsets = samples.x[rows, i] - self.origin[i]
+        return Axis(offsets, changes, space.scale[i], min(widest, space.width[i] / NARROW / 2), self._trusted[i])
 
     def _design(self) -> Iterator[Proposal]:
-        n, rng = self._task.space.n, self._task.rng
-        yield from map(self._probe, range(n))
-        for variable in range(n):
-            yield self._moved(-WIDE * (np.arange(n) == variable))
+        space, rng = self._task.space, self._task.rng
+        for offset in NARROW, WIDE:
+            yield from filter(None, (self._probe(i, offset * scale) for i, scale in enumerate(space.scale)))
         for drawn in count():  # the more workers there are, the more scales they can cover
-            variety = min(1 + drawn / (2 * n + 10), MOST_VARIETY)
-            yield self._moved(SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, n)[0])
+            variety = min(1 + drawn / (2 * space.n + 10), MOST_VARIETY)
+            move = SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, space.n)[0]
+            scale = space.scale if space.scale_given else np.array([finding.scale for finding in self._findings])
+            yield Proposal(reflect(self.origin, move * scale, space.lower, space.upper), Purpose.PERTURBATION)
 
-    def _probe(self, variable: int) -> Proposal:
-        proposal = self._moved(NARROW * (np.arange(self._task.space.n) == variable))
-        self._probes[proposal] = variable
-        return proposal
-
-    def _moved(self, move: Array) -> Proposal:
-        space = self._task.space
-        return Proposal(reflect(space.start, move * self.scale, space.lower, space.upper), Purpose.PERTURBATION)
+    def _probe(self, variable: int, offset: float) -> Proposal | None:
+        """None if it has been asked for or evaluated before, or if the variable cannot move."""
+        if offset in self._tried[variable] or (x := self._task.moved(self.origin, variable, offset)) is None:
+            return None
+        self._tried[variable].add(offset)
+        self._probes[proposal := Proposal(x, Purpose.PERTURBATION)] = variable
+        if not self._task.samples.rows_at(x):
+            return proposal
+        self.withdraw(proposal)
+        return None

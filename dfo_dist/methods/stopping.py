@@ -1,0 +1,91 @@
+"""How small a gain is not worth another round. Values of a fit are sums of squares."""
+
+import numbers
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dfo_dist.methods.base import Task
+from dfo_dist.surrogates import Array
+
+EPSILON = float(np.finfo(float).eps)
+OFFSET = 0.1  # standard errors: the step that a fit may leave (Bates and Watts's relative offset)
+COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
+FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
+ZERO_SHARE, ZERO_STEP = 1e-12, 1e-3  # of the decrease and of each variable: a minimum of zero has no size of its own
+ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
+NOISE_SHARE = 0.1  # of the noise: a smaller gain would take a hundred evaluations to see
+
+
+def check_tolerance(name: str, value: object) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+
+
+@dataclass
+class Tolerance:
+    """A given `ftol` replaces the default rules."""
+
+    task: Task
+    ftol: float | None
+    xtol: float = 0.0
+    variation: float = 0.0  # of the objective close to the start, which stands in for a decrease if there is none
+
+    @cached_property
+    def first(self) -> float:
+        return float(self.task.samples.values[self.task.samples.first])
+
+    def decrease(self, value: float) -> float:
+        return max(self.first - value, self.variation)
+
+    def size(self, value: float) -> float:
+        """What tolerances are shares of: the objective, or its decrease so far if that is smaller."""
+        return min(abs(value), self.decrease(value))
+
+    def variance(self, value: float) -> float:
+        """Of a fit's residuals, s². Zero unless there are more of them than parameters."""
+        spare = self.task.outputs - self.task.space.n
+        return value / spare if self.task.least_squares and spare > 0 else 0.0
+
+    def gain(self, value: float) -> float:
+        if self.ftol is None and (variance := self.variance(value)):
+            gain = min(OFFSET**2 * variance, COST_SHARE * value)
+        else:
+            gain = (FTOL if self.ftol is None else self.ftol) * self.size(value)
+        if self.task.target is not None and value > self.task.target:  # the user wants that, if it can be had
+            gain = min(gain, (value - self.task.target) / 2)
+        return gain + 8 * EPSILON * abs(value)
+
+    def zero(self, value: float, step: Array, x: Array, scale: Array) -> float:
+        """The gain that is negligible if the minimum is zero, and `step` away from `x`."""
+        share = ZERO_SHARE if self.ftol is None else self.ftol**2
+        reach = np.inf if self.task.target is None or self.task.target <= 0 else self.task.target
+        short = (np.abs(step) <= ZERO_STEP * self._sizes(x, scale)).all()
+        return min(share * self.decrease(value), reach) if short else 0.0
+
+    def floor(self, noise: float, output_noise: float) -> float:
+        """The gain that is lost in noise of these deviations, of the objective and of its outputs.
+
+        A fit is judged by its residuals, so its noise hides only what their error would gain along the Jacobian.
+        """
+        task = self.task
+        if task.least_squares:
+            noise = output_noise**2 * min(task.space.n / task.outputs, 1)
+        return NOISE_SHARE * noise
+
+    def step(self, x: Array, scale: Array) -> Array:
+        """The step that is negligible."""
+        return self.xtol * self._sizes(x, scale) + 4 * EPSILON * np.abs(x)
+
+    def closeness(self, value: float, left: float) -> str:
+        """In words, for a run that ends at `value` with about `left` still to gain."""
+        if (variance := self.variance(value)) and left < value / 2:
+            errors, share = np.sqrt(left / variance), left / value
+            return f"x is about {errors:.1g} standard errors from the best fit, and the cost {share:.0e} of itself."
+        if self.task.least_squares:
+            return f"The cost is within about {left / 2:.0e} of its minimum."
+        return f"The objective is within about {left:.0e} of its minimum."
+
+    def _sizes(self, x: Array, scale: Array) -> Array:
+        return np.minimum(np.abs(x) + ZERO_VARIABLE * scale, scale)

@@ -1,0 +1,69 @@
+"""Variables that the objective rounds so coarsely that it matters."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from dfo_dist.methods.base import Task
+from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.status import Status
+from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.subproblem import Trials
+from dfo_dist.surrogates import Array, Mask
+
+COARSE = 1e-3  # of a scale: perturbations cannot resolve a variable with a wider grid
+PASSES = 4  # over the neighbours, each with a better model of what the other variables should be there
+REMARK = "Rounded variables were tried at their neighbouring values."
+
+
+def pin(task: Task, local: Local, trials: Trials, negligible: float) -> Local | None:
+    """The model with those variables held whose leading step would be rounded away, if their rounding matters."""
+    step = trials.steps[0]
+    lost = (task.snap(local.points(step)) == local.x) & (local.region.lower < local.region.upper)
+    if not lost.any():
+        return None
+    if trials.gains[0] * local.value_unit - local.gains(step[None] * ~lost)[0][0] <= negligible / 10:
+        lost &= np.all([task.snap(local.x + side * COARSE * local.scale) == local.x for side in (-1, 1)], axis=0)
+        if not lost.any():
+            return None
+    lower, upper = (np.where(lost, 0, side) for side in (local.region.lower, local.region.upper))
+    return replace(local, region=replace(local.region, lower=lower, upper=upper))
+
+
+def try_neighbours(
+    task: Task, refit: Callable[[], Local | None], held: Mask, negligible: float, ending: Ending
+) -> Finish:
+    """Move each held variable to the next value on either side, and the others to what the model thinks best there."""
+    local = refit()
+    for turn in range(PASSES):
+        if local is None:
+            break
+        x, value = local.x, task.samples.values[task.samples.rows_at(local.x)[0]]
+        moves = [task.moved(x, i, side * 1e-9 * local.scale[i]) for i in np.flatnonzero(held) for side in (-1, 1)]
+        steps = np.array([_adjusted(local, local.steps(each), ~held) for each in moves if each is not None])
+        if not len(steps):
+            break
+        gains, deviations = local.gains(steps)
+        if not len(points := local.points(steps[(gains + 3 * deviations > negligible) | (turn == 0)])):
+            break
+        if (yield proposals(task, points, Purpose.TRIAL)).min() < value - negligible:
+            return Ending(None)
+        local = refit()
+    status = Status.SMALL_RADIUS if ending.status is Status.SMALL_OBJECTIVE else ending.status
+    return Ending(status, ending.left, REMARK)
+
+
+def _adjusted(local: Local, step: Array, free: Mask) -> Array:
+    """Newton's method on the free variables, for as long as it gains."""
+    region, lengths = local.region, np.array([0, 1, 0.3, 0.1])[:, None]
+    for _ in range(5 * free.any()):
+        here = local.model.derivatives(step[None], with_covariance=False)
+        hessian = np.nan_to_num(here.gauss_newton[0] + here.curvature[0], posinf=0, neginf=0)[np.ix_(free, free)]
+        move = np.zeros(len(step))
+        move[free] = -np.linalg.lstsq(hessian, np.nan_to_num(here.gradient[0, free], posinf=0, neginf=0))[0]
+        candidates = np.clip(step + lengths * move, region.lower, region.upper)
+        gains, deviations = local.gains(candidates)
+        step = candidates[np.argmax(np.nan_to_num(gains - deviations, nan=-np.inf))]
+    return step

@@ -1,0 +1,91 @@
+"""What a model says is left to gain, whatever the trust radius, and with its own doubt counted in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfo_dist.methods.samples import Samples
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.surrogates import Array, Mask
+
+HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
+SIGNIFICANT = 3  # standard deviations of a slope
+BLUR = 0.1  # the relative doubt with which a fit's Jacobian gives true standard errors
+MISSED = 0.3  # a model may miss this share of the points by this share of their change
+KINK_SPAN, KINK_RATIO = 100, 3  # between the predicted rises of near and far points, and between their errors
+RECENT = 2000  # samples
+
+
+@dataclass(frozen=True)
+class Outlook:
+    gain: float  # the expected decrease to the minimum
+    step: Array  # Newton's, in scales
+    step_doubt: Array
+    sharp: bool  # a fit's Jacobian is known well enough for its standard errors
+    credible: bool  # the model follows the evaluations nearby, and has not explained them away
+    gradient: Array  # by scales, in the user's units
+    hessian: Array
+    free: Mask  # the variables that no bound holds
+
+    @classmethod
+    def of(cls, local: Local, negligible: float) -> "Outlook":
+        """Along each axis of the Hessian, a slope g with variance v promises (g² + v) / 2λ, up to the horizon."""
+        model, region, n = local.model, local.region, len(local.x)
+        here = model.derivatives(np.zeros((1, n)), with_covariance=True)
+        assert here.slope_covariance is not None
+        gradient, gauss_newton = here.gradient[0], here.gauss_newton[0]
+        hessian = np.nan_to_num(gauss_newton + here.curvature[0], posinf=0, neginf=0)
+        blur = local.slope_doubt(here.slope_covariance[0])
+        doubt = local.slope_doubt(here.slope_covariance[0], 2 * model.centre) if model.least_squares else blur
+        push = gradient / (np.sqrt(np.abs(doubt.diagonal())) + 1e-300)
+        free = ~(((region.lower >= 0) & (push >= 1)) | ((region.upper <= 0) & (push <= -1)))
+        free &= region.lower < region.upper
+
+        curvatures, inner = np.linalg.eigh(hessian[np.ix_(free, free)])
+        axes, curvatures = np.eye(n)[:, free] @ inner, np.abs(curvatures)
+        slopes, variances = gradient @ axes, _along(axes, doubt)
+        squares = slopes**2 + variances
+        horizons = HORIZON * np.maximum(1, slopes**2 / (SIGNIFICANT**2 * variances + 1e-300))
+        stiffness = curvatures + np.sqrt(squares) / (2 * horizons) + 1e-300
+        effects = np.sqrt(squares) * horizons + curvatures * HORIZON**2 / 2
+        heard = effects * local.value_unit > local.shown_noise
+        gain = float((squares / (2 * stiffness))[heard].sum()) * local.value_unit
+
+        # Where the residuals hardly move at all, it is enough to know that.
+        least = 2 * max(negligible, local.shown_noise) / local.value_unit / (BLUR * HORIZON) ** 2
+        sharp = (
+            not model.least_squares or (2 * _along(axes, blur) <= BLUR**2 * (_along(axes, gauss_newton) + least)).all()
+        )
+        return cls(
+            gain if np.isfinite(gain) else np.inf,
+            -axes @ (slopes / stiffness * heard),
+            np.sqrt(axes**2 @ (variances / stiffness**2 * (effects * local.value_unit > negligible))),
+            bool(sharp),
+            _follows(local, negligible),
+            gradient * local.value_unit,
+            hessian * local.value_unit,
+            free,
+        )
+
+    def kinked(self, local: Local, samples: Samples, value: float) -> bool:
+        """Whether the objective rises less and less, against this parabola, at greater distances, as a cone does."""
+        steps, rises = local.steps(samples.x[-RECENT:]), samples.values[-RECENT:] - value
+        expected = steps @ self.gradient + np.abs(((steps @ self.hessian) * steps).sum(axis=1)) / 2
+        usable = (expected > 0) & (rises > 5 * local.shown_noise) & (np.abs(steps).max(axis=1) <= HORIZON)
+        order, count = np.argsort(expected[usable]), 2 * len(local.x) + 2
+        expected, ratios = expected[usable][order], (rises[usable] / expected[usable])[order]
+        far = ratios[expected > KINK_SPAN * np.median(expected[:count])][:count] if len(ratios) else ratios
+        return len(far) > 2 and bool(np.median(ratios[:count]) > KINK_RATIO * np.median(far))
+
+
+def _follows(local: Local, negligible: float) -> bool:
+    """Whether most of the changes within the horizon that stand out from the noise are in the model."""
+    fit = local.model.fit
+    faint = negligible / local.value_unit if local.model.least_squares else (negligible / local.value_unit) ** 2
+    audible = fit.data.squares > 25 * local.shown_output_noise + faint
+    near = audible & (np.abs(fit.data.points).max(axis=1) <= HORIZON)
+    return not near.any() or bool(np.mean(fit.misses()[near] > MISSED**2 * fit.data.squares[near]) <= MISSED)
+
+
+def _along(axes: Array, matrix: Array) -> Array:
+    return np.abs((axes * (matrix @ axes)).sum(axis=0))
