@@ -16,7 +16,7 @@ from dfo_dist.methods.trust_region.subproblem import Trials
 CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is looked for
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
-NEARLY = 1e4  # tolerances: with less left to gain, the next round will probably be the last
+NEARLY, NEARLY_SHARE = 10, 1e-6  # tolerances, or of the objective: with less left to gain, the next round will probably be the last
 FAR = 1e20  # scales from the start
 
 
@@ -76,7 +76,7 @@ class Progress:
         zero = tolerance.zero(value, trials.steps[0] * local.scale, local.x, local.scale)
         vanishing = bool((np.abs(trials.steps) <= small_step).all())
         self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
-        self.settled, self.nearly = promised <= self.negligible or vanishing, promised <= NEARLY * self.negligible
+        self.settled, self.nearly = promised <= self.negligible or vanishing, promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value))
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
         if not (self.settled or stalled or self._crawl.effort or (squares and value == 0)):
