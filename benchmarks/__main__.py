@@ -15,7 +15,7 @@ from benchmarks import ours, plots, side_by_side, solver_time, tables
 from benchmarks.peers import records, stop_records, store
 from benchmarks.problems.selection import find_least, select
 from benchmarks.problems.simulations import MODELS
-from benchmarks.problems.simulations.calibration import Missing
+from benchmarks.problems.simulations.tools import Missing
 from benchmarks.tracks import TABLES, TRACKS, Entry, Track
 from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
 from dfo_dist.methods.trust_region import TrustRegionSettings
@@ -55,6 +55,7 @@ def page(_: argparse.Namespace) -> None:
         tables.publish(name, tables.render(table))
     coverage = tables.markdown(["Runs", *records.GROUPS], records.coverage().itertuples())
     tables.publish("record", f"{coverage}\n\nRecorded with {store.versions('more-wild')}.")
+    tables.publish("stop-record", _stop_record())
     for name in plots.PLOTTED:
         plots.draw(name)
 
@@ -97,6 +98,17 @@ def problems(arguments: argparse.Namespace) -> None:
     else:
         for name in arguments.simulations or MODELS:
             find_least(name)
+
+
+def _stop_record() -> str:
+    """The best variant of each peer, on each half."""
+    rows = []
+    for name in _matching(["stop-*/all", "stop-*/third-party"]):
+        setting = TRACKS[name][1].entries[0].setting
+        best = [records.best_peer(setting, solver) for solver in stop_records.SOLVERS]
+        rows.append([f"`{name}`", *(f"{score.mean:.1f} ({score.solved:g})" for score in best)])
+    table = tables.markdown(["Track", *stop_records.SOLVERS], rows)
+    return f"{table}\n\nRecorded with {store.versions(stop_records.GROUP)}."
 
 
 def _publish_timed(name: str, table: str, partial: object = False) -> None:

@@ -8,12 +8,14 @@ from collections.abc import Iterable
 import pandas as pd
 
 from benchmarks.peers import store
+from benchmarks.peers.pest import PEST
 from benchmarks.peers.stopping import SCIPY, Memo
 from benchmarks.problems.simulations import simulation
 from benchmarks.scores import Score, Setting
 
 GROUP = "stop"
-PACKAGES = ("scipy", "numpy")
+SOLVERS = ("least_squares", "pestpp-glm")
+PACKAGES = ("scipy", "numpy", "pybamm", "cantera", "libroadrunner")
 
 
 def scores(setting: Setting) -> list[Score]:
@@ -32,7 +34,7 @@ def record(names: Iterable[str], again: bool = False) -> None:
         if again:
             table = table[table["problem"] != name]
         done = set(table.loc[table["problem"] == name, "peer"])
-        due = [peer for peer in SCIPY if not any(variant.startswith(f"{peer.name},") for variant in done)]
+        due = [peer for peer in (*SCIPY, *PEST) if not any(variant.startswith(f"{peer.name},") for variant in done)]
         if not due:
             continue
         memo, started = Memo(simulation(name)), time.monotonic()

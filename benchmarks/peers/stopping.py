@@ -14,7 +14,7 @@ from benchmarks.problems.simulations.calibration import Calibration
 from benchmarks.scores import Stop
 from dfo_dist.surrogates import Array
 
-TOLERANCES = (1e-2, 3e-3, 1e-3, 1e-4)  # SciPy's ftol
+TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)  # SciPy's ftol
 XTOL = 1e-4  # ends a run whose steps the rounding of the outputs keeps rejecting
 MOST_TRIALS = 100  # the cap, where a value and its differences take one round
 
@@ -44,7 +44,8 @@ class Course:
 
     problem: Calibration
     batches: list[list[float]] = field(default_factory=list)
-    value: float = np.inf  # at the returned point
+    x: Array = field(default_factory=lambda: np.empty(0))  # returned
+    value: float = np.inf
     success: bool = False
     status: str = ""
 
@@ -109,10 +110,10 @@ class LeastSquares:
         n = memo.problem.n
         for tolerance, workers in product(TOLERANCES, WORKERS[1:]):
             spare = math.ceil((2 * n + 1) / workers) == math.ceil((n + 1) / workers)
-            for batching, course in self._run(memo, tolerance, self.central and spare).items():
+            for batching, course in self.run(memo, tolerance, self.central and spare, memo.problem.x0).items():
                 yield f"{self.name}, ftol {tolerance:g}, {batching}", workers, course.price(workers)
 
-    def _run(self, memo: Memo, tolerance: float, central: bool) -> dict[str, Course]:
+    def run(self, memo: Memo, tolerance: float, central: bool, start: Array) -> dict[str, Course]:
         problem, space = memo.problem, Coordinates(memo.problem, self.coordinates)
         limits, together, apart = tuple(map(space.of, problem.limits)), Course(problem), Course(problem)
 
@@ -132,17 +133,22 @@ class LeastSquares:
 
         options = {"ftol": tolerance, "xtol": XTOL, "x_scale": "jac" if self.by_jacobian else 1.0}
         fit = least_squares(
-            residuals, space.of(problem.x0), jacobian, limits, self.method, max_nfev=MOST_TRIALS, **options
+            residuals, np.clip(space.of(start), *limits), jacobian, limits, self.method, max_nfev=MOST_TRIALS, **options
         )
         for course in together, apart:
-            course.value, course.success = 2 * fit.cost, bool(fit.success)
+            course.x, course.value, course.success = space.x(fit.x), 2 * fit.cost, bool(fit.success)
             course.status = ("max_nfev", "gtol", "ftol", "xtol", "ftol")[fit.status]
         return {"one batch": together, "two batches": apart}
 
 
-SCALINGS = ("as posed", False), ("as posed", True), ("logarithms", False), ("logarithms", True), ("log ratios", False)
+# On the tuning half's own models trf trails dogbox in every scaling, and steps of 1e-4 drown in the rounding.
+SCALINGS = {
+    "dogbox": [*product(("as posed", "logarithms"), (False, True)), ("log ratios", False)],
+    "trf": [("as posed", True), ("log ratios", False)],
+}
 SCIPY = [
     LeastSquares(method, *scaling, step, central)
-    for method, scaling in product(("trf", "dogbox"), SCALINGS)
-    for step, central in ((1e-2, False), (1e-3, False), (1e-4, False), (1e-2, True))
+    for method, scalings in SCALINGS.items()
+    for scaling in scalings
+    for step, central in ((3e-2, False), (1e-2, False), (1e-3, False), (1e-2, True))
 ]

@@ -5,17 +5,18 @@ import csv
 import importlib.resources
 import re
 import warnings
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
+from benchmarks.peers.stopping import LeastSquares, Memo
 from benchmarks.problems.calibrations import MODELS, calibration
 from benchmarks.problems.cutest import GroupSum
 from benchmarks.problems.nist import regressions
 from benchmarks.problems.problem import Problem, catalogue, checksum, generator, update_catalogue
 from benchmarks.problems.simulations import simulation
+from benchmarks.problems.simulations.calibration import Calibration
 from dfo_dist.surrogates import Array
 
 SIZES = range(2, 13)
@@ -49,27 +50,20 @@ def select() -> None:
 
 
 def find_least(name: str) -> None:
-    """Catalogue a simulation's least χ². The steps of the differences are wide, since its outputs are rounded."""
+    """Catalogue the least χ² that SciPy finds for a simulation, from its start and from its true parameters."""
     problem = simulation(name)
-    (lower, upper), x0 = problem.limits, problem.x0
-    sizes = np.ones(problem.n) if problem.logarithmic else x0
-    bounds = 1 + (lower - x0) / sizes, 1 + (upper - x0) / sizes
-
-    def residuals(u: Array) -> Array:
-        return np.nan_to_num(problem.outputs(np.clip(x0 + (u - 1) * sizes, lower, upper)), nan=1e10)
-
-    def jacobian(u: Array, step: float) -> Array:
-        widths = np.diag(step * (np.ones(problem.n) if problem.logarithmic else u))
-        ends = zip(np.minimum(u + widths, bounds[1]), np.maximum(u - widths, bounds[0]), strict=True)
-        return np.array([(residuals(a) - residuals(b)) / (a - b).sum() for a, b in ends]).T
-
-    u, values = np.ones(problem.n), []
-    for step in 1e-2, 2e-3:
-        fit = least_squares(residuals, u, partial(jacobian, step=step), bounds, ftol=1e-6, xtol=1e-5, max_nfev=60)
-        u, values = fit.x, [*values, 2 * fit.cost]
-    entry = {"n": problem.n, "f_star": round(min(values), 3)}
+    local, least = _fit(problem, problem.x0, "dogbox"), _fit(problem, problem.truth, "trf")
+    entry = {"n": problem.n, "f_star": round(min(local, least), 3)}
     update_catalogue({"simulations": catalogue()["simulations"] | {name: entry}})
-    print(f"{name}: χ² of {fit.fun.size} residuals from {problem.value(x0):.6g} to {min(values):.6g}", flush=True)
+    print(f"{name}: χ² from {problem.value(problem.x0):.6g} to {local:.6g}, and {least:.6g} from the truth", flush=True)
+
+
+def _fit(problem: Calibration, start: Array, method: str) -> float:
+    """With wide central differences, since the outputs are rounded."""
+    for step in 3e-2, 1e-2:
+        course = LeastSquares(method, "log ratios", False, step).run(Memo(problem), 1e-5, True, start)["one batch"]
+        start = course.x
+    return course.value
 
 
 def _candidates() -> list[str]:

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from benchmarks.problems.problem import HALVES, catalogue, checksum
-from benchmarks.problems.simulations import dynamics, fields
+from benchmarks.problems.simulations import batteries, dynamics, fields, groundwater, kinetics, petab
 from benchmarks.problems.simulations.calibration import Calibration, Model
 
 OWN = "own"
@@ -37,6 +37,11 @@ PAIRS = (
     Pair(OWN, (dynamics.pathway, dynamics.regions), logarithmic=True),
     Pair(OWN, (fields.borehole, fields.sounding)),
     Pair(OWN, (fields.plate, fields.river), logarithmic=True),
+    Pair("MODFLOW 6", (groundwater.valley, groundwater.wellfield), logarithmic=True),
+    Pair("PyBaMM", (batteries.discharge, batteries.warming)),
+    Pair("Cantera", (kinetics.ignition, kinetics.nitric)),
+    Pair("libroadrunner", (petab.boehm, petab.rahman), logarithmic=True),
+    Pair("libroadrunner", (petab.bruno, petab.sneyd), logarithmic=True),
 )
 MODELS = {model.__name__: (pair, model) for pair in PAIRS for model in pair.models}
 SUITES = {

@@ -20,10 +20,6 @@ ERROR_FLOOR = 0.01  # of the group's largest value, added to that
 Outputs = Mapping[str, ArrayLike]  # by group
 
 
-class Missing(Exception):
-    """Says which program, package or data a part of the benchmark needs."""
-
-
 class SimulationFailed(Exception):
     """The simulator gave up at these parameters."""
 
@@ -39,6 +35,7 @@ class Calibration(Problem):
     sigma: Array
     groups: NDArray[np.str_]  # of each output
     logarithmic: bool  # whether x holds the logarithms of the simulator's parameters
+    truth: Array  # the x that made the observations, or the published fit
     prior_mean: Array | None = None  # of x
     prior_sigma: Array | None = None
 
@@ -60,7 +57,7 @@ class Model:
     run: Callable[[Array], Outputs]
     truth: ArrayLike
     start: ArrayLike | None = None  # by default the truth, scattered
-    scatter: float = 0.5  # σ of the logarithm of the start over the truth
+    scatter: Array | float = 0.5  # σ of the logarithm of the start over the truth
     span: ArrayLike = 20.0  # the bounds are this factor below and above the start
     prior: float | None = None  # σ of each parameter as a share of its start, which is the prior's mean
     errors: Mapping[str, float] = field(default_factory=dict)  # of measurement, by group
@@ -87,6 +84,7 @@ class Model:
             sigma=sigma,
             groups=np.repeat(list(exact), [values.size for values in exact.values()]),
             logarithmic=logarithmic,
+            truth=posed(np.clip(truth, lower, upper)),
             prior_mean=x0.copy() if has_prior else None,
             prior_sigma=self.prior * (np.ones(x0.size) if logarithmic else x0) if has_prior else None,
         )

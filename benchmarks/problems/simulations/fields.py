@@ -45,7 +45,7 @@ def sounding() -> Model:
             impedance = own * (impedance + own * damped) / (own + impedance * damped)
         return {"resistivity": abs(impedance**2 / induction), "phase": np.angle(impedance, deg=True)}
 
-    return Model(run, 100 * _patchy("sounding", (44,), 0.6, 2), 100, prior=0.6, errors={"phase": 0.5})
+    return Model(run, 100 * _patchy("sounding", (44,), 0.2, 2), 100, prior=0.25, errors={"phase": 0.5})
 
 
 def plate() -> Model:
