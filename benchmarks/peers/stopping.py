@@ -141,14 +141,13 @@ class LeastSquares:
         return {"one batch": together, "two batches": apart}
 
 
-# On the tuning half's own models trf trails dogbox in every scaling, and steps of 1e-4 drown in the rounding.
-SCALINGS = {
-    "dogbox": [*product(("as posed", "logarithms"), (False, True)), ("log ratios", False)],
-    "trf": [("as posed", True), ("log ratios", False)],
-}
+STEPS = (3e-2, 1e-2, 1e-3)  # 1e-4 drowns in the rounding of the outputs
+# The method, the coordinates and whether x_scale is "jac". Those that lead a track get a wider step too.
+LEADING = ("trf", "log ratios", False), ("trf", "as posed", True), ("dogbox", "log ratios", False)
+SCALINGS = *LEADING, *product(["dogbox"], ("as posed", "logarithms"), (False, True))
 SCIPY = [
-    LeastSquares(method, *scaling, step, central)
-    for method, scalings in SCALINGS.items()
-    for scaling in scalings
-    for step, central in ((3e-2, False), (1e-2, False), (1e-3, False), (1e-2, True))
+    *(LeastSquares(*scaling, step) for scaling, step in product(SCALINGS, STEPS)),
+    *(LeastSquares(*scaling, 1e-2, central=True) for scaling in SCALINGS),
+    *(LeastSquares(*scaling, 0.1) for scaling in LEADING),
+    LeastSquares("trf", "as posed", False, 3e-2),
 ]

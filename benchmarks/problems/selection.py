@@ -14,8 +14,8 @@ from benchmarks.peers.stopping import LeastSquares, Memo
 from benchmarks.problems.calibrations import MODELS, calibration
 from benchmarks.problems.cutest import GroupSum
 from benchmarks.problems.nist import regressions
-from benchmarks.problems.problem import Problem, catalogue, checksum, generator, update_catalogue
-from benchmarks.problems.simulations import simulation
+from benchmarks.problems.problem import Problem, checksum, generator, update_catalogue
+from benchmarks.problems.simulations import note_least, simulation
 from benchmarks.problems.simulations.calibration import Calibration
 from dfo_dist.surrogates import Array
 
@@ -53,8 +53,7 @@ def find_least(name: str) -> None:
     """Catalogue the least χ² that SciPy finds for a simulation, from its start and from its true parameters."""
     problem = simulation(name)
     local, least = _fit(problem, problem.x0, "dogbox"), _fit(problem, problem.truth, "trf")
-    entry = {"n": problem.n, "f_star": round(min(local, least), 3)}
-    update_catalogue({"simulations": catalogue()["simulations"] | {name: entry}})
+    note_least(problem, min(local, least))
     print(f"{name}: χ² from {problem.value(problem.x0):.6g} to {local:.6g}, and {least:.6g} from the truth", flush=True)
 
 

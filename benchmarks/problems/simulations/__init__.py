@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from benchmarks.problems.problem import HALVES, catalogue, checksum
+from benchmarks.problems.problem import HALVES, catalogue, checksum, update_catalogue
 from benchmarks.problems.simulations import batteries, dynamics, fields, groundwater, kinetics, petab
 from benchmarks.problems.simulations.calibration import Calibration, Model
 
@@ -56,6 +56,12 @@ SUITES = {
 def sizes(suite: str) -> dict[str, int]:
     known = catalogue()["simulations"]
     return {name: known[name]["n"] for name in SUITES[suite]}
+
+
+def note_least(problem: Calibration, least: float) -> None:
+    entry = {"n": problem.n, "f_star": round(float(least), 3)}
+    update_catalogue({"simulations": catalogue()["simulations"] | {problem.name: entry}})
+    simulation.cache_clear()
 
 
 @cache
