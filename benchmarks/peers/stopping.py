@@ -14,7 +14,7 @@ from benchmarks.problems.simulations.calibration import Calibration
 from benchmarks.scores import Stop
 from dfo_dist.surrogates import Array
 
-TOLERANCES = (1e-2, 3e-3, 1e-3, 1e-4)  # SciPy's ftol
+TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)  # SciPy's ftol
 XTOL = 1e-4  # ends a run whose steps the rounding of the outputs keeps rejecting
 MOST_TRIALS = 100  # the cap, where a value and its differences take one round
 
@@ -44,7 +44,8 @@ class Course:
 
     problem: Calibration
     batches: list[list[float]] = field(default_factory=list)
-    value: float = np.inf  # at the returned point
+    x: Array = field(default_factory=lambda: np.empty(0))  # returned
+    value: float = np.inf
     success: bool = False
     status: str = ""
 
@@ -109,10 +110,10 @@ class LeastSquares:
         n = memo.problem.n
         for tolerance, workers in product(TOLERANCES, WORKERS[1:]):
             spare = math.ceil((2 * n + 1) / workers) == math.ceil((n + 1) / workers)
-            for batching, course in self._run(memo, tolerance, self.central and spare).items():
+            for batching, course in self.run(memo, tolerance, self.central and spare, memo.problem.x0).items():
                 yield f"{self.name}, ftol {tolerance:g}, {batching}", workers, course.price(workers)
 
-    def _run(self, memo: Memo, tolerance: float, central: bool) -> dict[str, Course]:
+    def run(self, memo: Memo, tolerance: float, central: bool, start: Array) -> dict[str, Course]:
         problem, space = memo.problem, Coordinates(memo.problem, self.coordinates)
         limits, together, apart = tuple(map(space.of, problem.limits)), Course(problem), Course(problem)
 
@@ -132,17 +133,21 @@ class LeastSquares:
 
         options = {"ftol": tolerance, "xtol": XTOL, "x_scale": "jac" if self.by_jacobian else 1.0}
         fit = least_squares(
-            residuals, space.of(problem.x0), jacobian, limits, self.method, max_nfev=MOST_TRIALS, **options
+            residuals, np.clip(space.of(start), *limits), jacobian, limits, self.method, max_nfev=MOST_TRIALS, **options
         )
         for course in together, apart:
-            course.value, course.success = 2 * fit.cost, bool(fit.success)
+            course.x, course.value, course.success = space.x(fit.x), 2 * fit.cost, bool(fit.success)
             course.status = ("max_nfev", "gtol", "ftol", "xtol", "ftol")[fit.status]
         return {"one batch": together, "two batches": apart}
 
 
-SCALINGS = ("as posed", False), ("as posed", True), ("logarithms", False), ("logarithms", True), ("log ratios", False)
+STEPS = (3e-2, 1e-2, 1e-3)  # 1e-4 drowns in the rounding of the outputs
+# The method, the coordinates and whether x_scale is "jac". Those that lead a track get a wider step too.
+LEADING = ("trf", "log ratios", False), ("trf", "as posed", True), ("dogbox", "log ratios", False)
+SCALINGS = *LEADING, *product(["dogbox"], ("as posed", "logarithms"), (False, True))
 SCIPY = [
-    LeastSquares(method, *scaling, step, central)
-    for method, scaling in product(("trf", "dogbox"), SCALINGS)
-    for step, central in ((1e-2, False), (1e-3, False), (1e-4, False), (1e-2, True))
+    *(LeastSquares(*scaling, step) for scaling, step in product(SCALINGS, STEPS)),
+    *(LeastSquares(*scaling, 1e-2, central=True) for scaling in SCALINGS),
+    *(LeastSquares(*scaling, 0.1) for scaling in LEADING),
+    LeastSquares("trf", "as posed", False, 3e-2),
 ]

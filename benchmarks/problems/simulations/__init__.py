@@ -11,8 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from benchmarks.problems.problem import HALVES, catalogue, checksum
-from benchmarks.problems.simulations import dynamics, fields
+from benchmarks.problems.problem import HALVES, catalogue, checksum, update_catalogue
+from benchmarks.problems.simulations import batteries, dynamics, fields, groundwater, kinetics, petab
 from benchmarks.problems.simulations.calibration import Calibration, Model
 
 OWN = "own"
@@ -37,6 +37,11 @@ PAIRS = (
     Pair(OWN, (dynamics.pathway, dynamics.regions), logarithmic=True),
     Pair(OWN, (fields.borehole, fields.sounding)),
     Pair(OWN, (fields.plate, fields.river), logarithmic=True),
+    Pair("MODFLOW 6", (groundwater.valley, groundwater.wellfield), logarithmic=True),
+    Pair("PyBaMM", (batteries.discharge, batteries.warming)),
+    Pair("Cantera", (kinetics.ignition, kinetics.nitric)),
+    Pair("libroadrunner", (petab.boehm, petab.rahman), logarithmic=True),
+    Pair("libroadrunner", (petab.bruno, petab.sneyd), logarithmic=True),
 )
 MODELS = {model.__name__: (pair, model) for pair in PAIRS for model in pair.models}
 SUITES = {
@@ -51,6 +56,12 @@ SUITES = {
 def sizes(suite: str) -> dict[str, int]:
     known = catalogue()["simulations"]
     return {name: known[name]["n"] for name in SUITES[suite]}
+
+
+def note_least(problem: Calibration, least: float) -> None:
+    entry = {"n": problem.n, "f_star": round(float(least), 3)}
+    update_catalogue({"simulations": catalogue()["simulations"] | {problem.name: entry}})
+    simulation.cache_clear()
 
 
 @cache
