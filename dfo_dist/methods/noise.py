@@ -26,6 +26,7 @@ GRID_POINTS = 12  # the nearest, whose digits are read
 LINE_POINTS, MOST_LINES = 7, 4
 LINE_SPACING = 3e-4  # of the scales: wider than a solver's jumps are apart, and far narrower than any true feature
 LINE_OFFSET = 10  # spacings from the incumbent: descents stall beside kinks, and a line across one looks noisy
+SPIKE = 30  # times the usual second difference along a line
 RECENT = 200  # readings
 
 
@@ -181,6 +182,8 @@ class Noise:
             if np.abs(self._move / self._task.space.scale).max() < 1e-2:
                 self._draw_line(self._origin, 10 * self._move)
             return
+        if _one_kink(outputs):
+            return
         third, fourth = (np.diff(outputs, k, axis=0) / np.sqrt(comb(2 * k, k)) for k in (3, 4))
         deviation, higher = (norm(each.ravel()) / np.sqrt(len(each)) for each in (third, fourth))
         size = norm(outputs[0])
@@ -189,6 +192,14 @@ class Noise:
         elif not self._readings:
             self._lines = MOST_LINES
         self._ceiling = float(np.clip(deviation / (size + 1e-300), NEGLIGIBLE, UNCHECKED))
+
+
+def _one_kink(outputs: Array) -> bool:
+    """Whether a line bends in one place only, and one way. A jump bends it both ways, and noise everywhere."""
+    bends = np.diff(outputs, 2, axis=0)
+    bends -= np.median(bends, axis=0)
+    sizes = np.sort([norm(bend) for bend in bends])
+    return bool(sizes[-3] < sizes[-1] / SPIKE and norm(bends.sum(axis=0)) > sizes[-1] / 2)
 
 
 def value_deviation(deviation: Any, value: float, outputs: int) -> Any:

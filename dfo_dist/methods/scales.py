@@ -15,6 +15,7 @@ NEAR = 10  # a probe within this factor of the width that it suggests needs no o
 RUNG, LEAP = 30.0, 1e3  # the factors between probes that all have the same effect, and that all have none
 FARTHEST = 1e13  # the factor by which a guess may be wrong
 ALIKE = 0.15  # probes on either side whose effects differ by less than this share have both left a feature behind
+BENT = 3  # times a wide probe's slope: a narrow one that is steeper shows that the wide one has left a feature behind
 AUDIBLE = 3  # deviations of the noise
 EFFECT_VARIANCE = 0.3  # of the logarithms of well-scaled variables' effects, at the least
 OWN_UNITS = 3.0  # the prior log odds that each start shows its variable's size, against one size for all
@@ -53,18 +54,25 @@ class Axis:
         first = effects[:2] * np.minimum(NARROW * self.guess / widths[:2], 1) ** 2  # as if both were narrow
         alike = not opposite and norm(self.changes[1] - self.changes[0], check_finite=False) < ALIKE * effects[0]
         side = np.sign(self.offsets[works][0])
-        if alike or not (first <= (size or np.inf)).all():
-            scale, effect, widths = _bracket(widths[works], effects[works], size or np.inf, NARROW * self.guess, noise)
+        steep = ~(first <= (size or np.inf))
+        if steep.sum() == 1 and not opposite and not alike:  # the other side tells a narrow feature from a cliff
+            side = np.sign(self.offsets[:2][~steep][0])
+            gentle = np.flatnonzero(works & (self.offsets * side > 0))
+            near, far = gentle[widths[gentle].argmin()], gentle[widths[gentle].argmax()]
+            if NEAR * widths[near] <= widths[far] and effects[near] / widths[near] <= BENT * effects[far] / widths[far]:
+                return Finding(self.guess, effects[far] * NARROW * self.guess / widths[far])
+        if alike or steep.any():
+            scale, effect, rungs = _bracket(widths[works], effects[works], size or np.inf, NARROW * self.guess, noise)
         elif first.max() <= (0 if self.trusted else FAINT * usual):
             limit = min([NARROW * self.widest, *np.sqrt(widths[~works] * widths[works].max())])
-            scale, effect, widths = _bracket(widths[works], effects[works], max(usual, 10 * noise) / AIM, limit, noise)
+            scale, effect, rungs = _bracket(widths[works], effects[works], max(usual, 10 * noise) / AIM, limit, noise)
             scale = max(scale, self.guess) if effects[works].any() else self.guess
             opposite = ()
         else:
             effect = effects[0] * NARROW * self.guess / widths[0]
             return Finding(self.guess, effect, opposite if effect > AIM * size > 0 else ())
-        urgent = bool(widths) and not 1 / NEAR <= scale / self.guess <= NEAR
-        return Finding(scale, effect, (*opposite, *(side * each for each in widths)), urgent)
+        urgent = bool(rungs) and not 1 / NEAR <= scale / self.guess <= NEAR
+        return Finding(scale, effect, (*opposite, *(side * each for each in rungs)), urgent)
 
 
 def _bracket(

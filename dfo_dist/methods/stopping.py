@@ -13,6 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 OFFSET = 0.1  # standard errors: the step that a fit may leave (Bates and Watts's relative offset)
 COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
 FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
+ROUGH_FTOL = 1e-6  # at a kink or an edge, where each digit costs several rounds and what is left is bracketed
 ZERO_SHARE, ZERO_STEP = 1e-12, 1e-3  # of the decrease and of each variable: a minimum of zero has no size of its own
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
 NOISE_SHARE = 0.1  # of the noise: a smaller gain would take a hundred evaluations to see
@@ -48,14 +49,18 @@ class Tolerance:
         spare = self.task.outputs - self.task.space.n
         return value / spare if self.task.least_squares and spare > 0 else 0.0
 
-    def gain(self, value: float) -> float:
+    def gain(self, value: float, share: float = FTOL) -> float:
         if self.ftol is None and (variance := self.variance(value)):
             gain = min(OFFSET**2 * variance, COST_SHARE * value)
         else:
-            gain = (FTOL if self.ftol is None else self.ftol) * self.size(value)
+            gain = (share if self.ftol is None else self.ftol) * self.size(value)
         if self.task.target is not None and value > self.task.target:  # the user wants that, if it can be had
             gain = min(gain, (value - self.task.target) / 2)
         return gain + 8 * EPSILON * abs(value)
+
+    def rough_gain(self, value: float) -> float:
+        """Like `gain`, at a kink or an edge."""
+        return self.gain(value, ROUGH_FTOL)
 
     def zero(self, value: float, step: Array, x: Array, scale: Array) -> float:
         """The gain that is negligible if the minimum is zero, and `step` away from `x`."""

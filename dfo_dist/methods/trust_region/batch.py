@@ -13,11 +13,11 @@ from dfo_dist.surrogates import Array
 
 # Each trial step has a boldness, most wanted first. One more widens the radius and lowers the caution by these factors.
 BOLDNESS = np.array([0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5])
-BOLDNESS_SQUARES = np.array([0, 2, -1, 4, -2, 1, -0.5, 6, 0.5, -3])  # models of residuals hold much farther out
+BOLDNESS_SQUARES = np.array([0.5, 1.7, 0, 3, -0.7, 1.1, 0.2, 4, 0.8, -1.3])  # models of residuals hold much farther out
 RADIUS_FACTOR, CAUTION_FACTOR = 2.5, 3.0
 MOST_TRIALS, WORKERS_PER_TRIAL = 8, 5
 ALIKE = 0.05  # of a step's length
-SPREAD = 0.1  # of a step's length: how far its perturbations lie from it
+SPREAD, SPREAD_SQUARES = 0.1, 0.03  # of a step's length: how far its perturbations lie from it
 CURVED_VARIABLES = 8  # with more, a scalar's unknown curvature soon spoils a wide difference
 NARROWEST = 0.2  # of SPREAD: a narrower difference teaches nothing of that curvature
 GEOMETRY_SPREAD = 0.3  # of recent steps
@@ -26,15 +26,17 @@ RISE = 10  # tolerances: no perturbation need change the objective by less, and 
 WIDEST = 0.1  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
 
 
-def trial_count(width: int, n: int) -> int:
+def trial_count(local: Local, width: int) -> int:
     """How many of a batch of `width` points are trial steps. A whole gradient comes first, if one fits."""
+    n = len(local.x)
+    each = n + 1 if local.model.least_squares else WORKERS_PER_TRIAL  # a fit's step is of little use without its slopes
     spare = max(2, width - n) if width > n else min(int(0.3 * width), 2)
-    return max(1, min(MOST_TRIALS, max(2, width // WORKERS_PER_TRIAL), spare, width - 1))
+    return max(1, min(MOST_TRIALS, max(2, width // each), spare, width - 1))
 
 
 def solve_trials(local: Local, width: int, radius: float, caution: float, typical_gain: float) -> Trials:
     """The leading step first. Two more are solved than are wanted, since some will coincide, unless they are dear."""
-    count = trial_count(width, len(local.x))
+    count = trial_count(local, width)
     count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
     boldness = (BOLDNESS_SQUARES if local.model.least_squares else BOLDNESS)[:count]
     radii, cautions = radius * RADIUS_FACTOR**boldness, caution * CAUTION_FACTOR**-boldness
@@ -61,7 +63,7 @@ class Batch:
         chosen = [distinct[i] for i in _unlike(self.local, self.trials.steps[distinct], underway)]
         if count < self.width:  # results are trickling in, so the steps take turns, the leading one most often
             chosen.sort(key=lambda i: (i > 0 or turn % 2 == 0, (distinct.index(i) + turn) % len(distinct)))
-            share = trial_count(self.width, len(self.local.x))
+            share = trial_count(self.local, self.width)
             room = share + self.width // 8 - len(underway)  # the other workers are for perturbations
             chosen = chosen[: max(0, min(-(-count * share // self.width), room))]
         return self.trials.steps[chosen[:count]], chosen[:1] == distinct[:1] != []
@@ -72,7 +74,8 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = SPREAD if local.model.least_squares else SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
+        spread = SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
+        spread = SPREAD_SQUARES if local.model.least_squares else spread
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]
@@ -93,9 +96,7 @@ class Batch:
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
 
     def _distinct(self) -> list[int]:
-        return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[
-            : trial_count(self.width, len(self.local.x))
-        ]
+        return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[: trial_count(self.local, self.width)]
 
     def _shape(self, hessian: Array, width: float) -> Array:
         """The semi-axes of perturbations: `width`, or as much more as the noise requires in each direction."""

@@ -153,8 +153,8 @@ class Descent:
             offers, self._finishing.queue = self._finishing.queue[:count], self._finishing.queue[count:]
             self.expected.update(dict.fromkeys(offers, Expectation(self.value, 0, 0, self.radius, self.radius)))
             return offers
-        if self.progress.nearly and not self.noisy:  # only the slopes at one point are still worth paying for
-            count = min(count, max(2 * self._task.space.n + 3 - self.pending, 0))
+        if self._useful < self.width:
+            count = min(count, max(self._useful - self.pending, 0))
         if len(self._queue) < count:
             self._queue += self._plan(max(count - len(self._queue), self._stride))
         offers, self._queue = self._queue[:count], self._queue[count:]
@@ -188,6 +188,11 @@ class Descent:
         """While results trickle in, the model is refitted after this many."""
         return -(-self.width // REFITS) if self.workers == self.width else self.width
 
+    @property
+    def _useful(self) -> int:
+        """The points of a round. Near the end, only the slopes at one point are still worth paying for."""
+        return min(self.width, 2 * len(self.x) + 3) if self.progress.nearly and not self.noisy else self.width
+
     def _effects(self) -> Array:
         if self._batch is None:
             return np.full(len(self.x), np.inf)
@@ -203,7 +208,7 @@ class Descent:
             return
         self._adapt_radius(local, arrived, before)
         local, trials = self._solve(local)
-        effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self.width)
+        effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self._useful)
         progress = self.progress
         status = progress.judge(local, trials, self.value, self.radius, effort)
         self._batch = Batch(
@@ -249,6 +254,7 @@ class Descent:
         else:
             affordable = self.width > n + LINE_POINTS or progress.stagnation >= 1
             wanted = (stalled or (matters and affordable)) and (pressing or not local.band.measured)
+            wanted |= self.width >= self._useful + LINE_POINTS and not self._noise.found  # idle workers can look
         if wanted:
             move = directions(self._task.rng, 1, n)[0] @ local.model.kernel.inverse_metric
             self._noise.measure(self.row, self.scale * move / np.abs(move).max(), self.width)
@@ -258,15 +264,16 @@ class Descent:
         task, progress, random = self._task, self.progress, self._noise.random
         ending, held = Ending(status, progress.left), local.region.lower == local.region.upper
         finish: Finish | None = None
+        rough = max(progress.negligible, progress.tolerance.rough_gain(self.value))
         if status.success and held.any():
             finish = try_neighbours(task, self._refit, held, max(progress.negligible, 3 * self.noise), ending)
         elif status is Status.SLOW_PROGRESS and progress.obstacle is Obstacle.EDGE:
-            finish = slide(task, self._refit, progress.negligible, self.width)
+            finish = slide(task, self._refit, rough, self.width)
         elif status is Status.SLOW_PROGRESS and random:
             ending = Ending(Status.NOISE_LEVEL if self.noise > progress.negligible else status)
         elif status is Status.SLOW_PROGRESS and (progress.obstacle or self.last_resort) and not held.any():
             size = progress.tolerance.decrease(self.value) or local.value_unit
-            finish = cut_down(task, self.row, self.scale, progress.negligible, self.noise, size, self.width)
+            finish = cut_down(task, self.row, self.scale, rough, self.noise, size, self.width)
         if finish is None:
             self.ending = ending
         else:

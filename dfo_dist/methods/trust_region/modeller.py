@@ -26,8 +26,9 @@ from dfo_dist.surrogates.taylor import TaylorModel
 
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
+SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
 TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
-TURNING = 0.2  # how far the metric turns toward a scalar's curvature, for each gradient's worth of samples
+TURNING, TURNING_SQUARES = 0.2, 0.5  # how far the metric turns to the curvature, for each gradient's worth of samples
 
 
 class Modeller:
@@ -40,6 +41,7 @@ class Modeller:
         self._rows = np.zeros(0, dtype=np.intp)  # of the last window
         self._last: Local | None = None
         self._hessian: Array | None = None  # of a scalar objective, in the user's units
+        self._stiffness: Array | None = None  # of a fit: (JᵀJ)^½, by scales
 
     def fit(self, row: int, scale: Array, width: int, fresh: int = 0, doubt: bool = False) -> Local | None:
         """A model about the sample `row`, for batches of `width` points, or None if it has no usable neighbours.
@@ -56,11 +58,13 @@ class Modeller:
         outputs /= unit
         changes, centre = compress(outputs)
 
-        carried = None
+        carried, pace = None, min(1, fresh / (space.n + 1))
+        if self._stiffness is not None:
+            self._kernel = self._kernel.turned_toward(self._stiffness, TURNING_SQUARES * pace)
         if self._hessian is not None:
             hessian = self._hessian * np.outer(scale, scale) / unit
             if not self.noisy:  # a noisy curvature misleads more than it helps
-                self._kernel = self._kernel.turned_toward(hessian, TURNING * min(1, fresh / (space.n + 1)))
+                self._kernel = self._kernel.turned_toward(hessian, TURNING * pace)
             # A Taylor model has the curvature in its metric already, and would grow too sure of it.
             underdetermined = len(rows) < quadratic_unknowns(space.n)
             if self._kernel.prior.degree <= 2 and window.truncated and (underdetermined or not self.noisy):
@@ -82,8 +86,15 @@ class Modeller:
         return self._last
 
     def carry(self, local: Local, hessian: Array) -> None:
-        """Remember a scalar model's curvature, made positive as in a quasi-Newton method."""
-        if not self._task.least_squares and np.isfinite(hessian).all() and hessian.any():
+        """Remember the curvature. A scalar's is made positive, as in a quasi-Newton method.
+
+        Residuals bend most in the directions in which they move most, though not in proportion.
+        """
+        if self._task.least_squares:
+            jacobian = np.nan_to_num(local.model.jacobian(), posinf=0, neginf=0)
+            squares, axes = np.linalg.eigh(jacobian.T @ jacobian)
+            self._stiffness = (axes * np.sqrt(np.abs(squares) + SOFTEST**2 * squares.max())) @ axes.T
+        elif np.isfinite(hessian).all() and hessian.any():
             kernel = local.model.kernel
             curvatures, axes = np.linalg.eigh(kernel.inverse_metric @ hessian @ kernel.inverse_metric.T)
             axes = kernel.metric @ axes / local.scale[:, None]

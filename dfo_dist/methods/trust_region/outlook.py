@@ -6,6 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.samples import Samples
 from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.window import USUAL_POINTS, quadratic_unknowns
 from dfo_dist.surrogates import Array, Mask
 
 HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
@@ -13,6 +14,8 @@ SIGNIFICANT = 3  # standard deviations of a slope
 BLUR = 0.1  # the relative doubt with which a fit's Jacobian gives true standard errors
 MISSED = 0.3  # a model may miss this share of the points by this share of their change
 KINK_SPAN, KINK_RATIO = 100, 3  # between the predicted rises of near and far points, and between their errors
+TELLING = 2, 50  # deviations of the noise: the rises that show the curvature about a noisy minimum
+REDUNDANCY = 1.5  # such points for each coefficient of a quadratic
 RECENT = 2000  # samples
 
 
@@ -76,6 +79,17 @@ class Outlook:
         expected, ratios = expected[usable][order], (rises[usable] / expected[usable])[order]
         far = ratios[expected > KINK_SPAN * np.median(expected[:count])][:count] if len(ratios) else ratios
         return len(far) > 2 and bool(np.median(ratios[:count]) > KINK_RATIO * np.median(far))
+
+
+def surrounded(local: Local) -> bool:
+    """Whether enough points lie just above a scalar's noise to vouch for its curvature in every direction.
+
+    A model with fewer takes a flat direction for a steep one, looks only a short way along it, and is sure of itself.
+    """
+    squares = local.model.fit.data.squares
+    low, high = np.square(TELLING) * local.shown_output_noise
+    wanted = min(REDUNDANCY * quadratic_unknowns(len(local.x)), max(len(squares), USUAL_POINTS) / 2)
+    return bool(((low < squares) & (squares < high)).sum() >= wanted)
 
 
 def _follows(local: Local, negligible: float) -> bool:

@@ -9,14 +9,16 @@ from dfo_dist.methods.base import Task
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import COST_SHARE, Tolerance
 from dfo_dist.methods.trust_region.local import Local
-from dfo_dist.methods.trust_region.outlook import Outlook
+from dfo_dist.methods.trust_region.outlook import Outlook, surrounded
 from dfo_dist.methods.trust_region.subproblem import Trials
 
 # A descent has stalled once it has spent this effort, in gradients or rounds, with no decrease of this share of:
 CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is looked for
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
-NEARLY, NEARLY_SHARE = 10, 1e-6  # tolerances, or of the objective: with less left to gain, the next round will probably be the last
+# With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
+NEARLY, NEARLY_SHARE = 10, 1e-6
+LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 FAR = 1e20  # scales from the start
 
 
@@ -90,7 +92,9 @@ class Progress:
         zero = tolerance.zero(value, step * local.scale, local.x, local.scale) * (abs(value) <= 10 * left)
         self.obstacle = self._obstacle(local, outlook, value)
         self._obstructed = self._obstructed + effort if self.obstacle else 0
-        if outlook.credible and (outlook.sharp or stagnant) and (self.obstacle is not Obstacle.KINK or squares):
+        loud = not squares and local.shown_noise > LOUD * tolerance.decrease(value)
+        sharp = surrounded(local) if loud else outlook.sharp
+        if outlook.credible and (sharp or stagnant) and (self.obstacle is not Obstacle.KINK or squares):
             self.confirmed = True
             if squares and (value <= zero or (vanishing and left > value / 2 and (step <= small_step).all())):
                 return Status.SMALL_OBJECTIVE

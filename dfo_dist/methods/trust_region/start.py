@@ -14,7 +14,7 @@ from dfo_dist.methods.scales import FARTHEST, NARROW, WIDE, Axis, Finding, share
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.surrogates import Array, Mask
 
-SCATTERED, MOST_VARIETY = 0.6, 5  # of the scales; scattered points lie within this factor of that
+SCATTERED, MOST_VARIETY = 0.4, 5  # of the scales; scattered points lie within this factor of that
 SMALL_START = 1e-3  # of the fallback scale: a start below this says nothing of its variable's size
 MOST_PROBES = 20  # of one variable
 
