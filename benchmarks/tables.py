@@ -101,8 +101,12 @@ class Comparison:
         lead = costs["rival"] / costs["ours"]
         if self.table.stops:
             costs = pd.concat({"ours": _stops(self.ours), "rival": _stops(self.rival)}, axis=1)
-            costs.insert(0, "n", pd.Series(self.track.entries[0].setting.sizes))
-        return costs.assign(lead=lead).sort_values("lead")
+            costs.insert(
+                0, "n" if costs.columns.nlevels == 1 else ("n", ""), pd.Series(self.track.entries[0].setting.sizes)
+            )
+        return pd.concat([costs, lead.rename("lead" if costs.columns.nlevels == 1 else ("lead", ""))], axis=1).loc[
+            lead.sort_values().index
+        ]
 
     def _figure(self, score: Score) -> str:
         return f"{score.mean:.1f} ({round(score.solved, 1):g})" if self._counts_solved else f"{score.mean:.2g}"

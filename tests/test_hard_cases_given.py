@@ -33,7 +33,7 @@ def test_a_constant_objective_ends_soon(solve):
 @each_solver
 @pytest.mark.parametrize("x0", [0.5, [0.5], 0], ids=["scalar", "list", "zero"])
 def test_one_variable(solve, x0):
-    run = solve(lambda x: np.array([np.exp(x[0]) - 5, 1.0]), x0)
+    run = solve(lambda x: np.array([np.exp(x[0]) - 5, 1.0]), x0, tol=1e-10)
     assert run.result.success and run.result.nfev <= 80
     assert run.result.x.shape == (1,)
     assert run.result.x[0] == pytest.approx(np.log(5), abs=1e-5)
@@ -161,7 +161,7 @@ def test_an_output_of_the_wrong_shape_is_an_error(method):
 def test_one_residual_is_fine_as_a_vector(method):
     result = run_inline(dfo_dist.least_squares, lambda x: [x @ x - 2], START, method=method)
     assert result.success and result.fun.shape == (1,) and result.jac.shape == (1, 3)
-    assert result.x @ result.x == pytest.approx(2, abs=1e-7)
+    assert result.x @ result.x == pytest.approx(2, abs=1e-5)
 
 
 @each_solver

@@ -72,7 +72,9 @@ class Answer:
 class Method(Protocol):
     """A method reads results from `task.samples`, which may hold any evaluations before it is first called."""
 
-    status: Status | None  # set once the method has finished
+    @property
+    def status(self) -> Status | None:
+        """Set once the method has finished."""
 
     @property
     def iterations(self) -> int: ...

@@ -24,13 +24,14 @@ def rounding_error(outputs: Array) -> float:
 
 
 def _common_divisors(gaps: Array) -> Array:
-    """Euclid's algorithm on each column, with zero where there is no divisor."""
-    least = FINEST * gaps.max(axis=0)
-    steps = np.where(gaps > 0, gaps, np.inf).min(axis=0)
-    while True:
-        remainders = np.abs(gaps - steps * np.round(gaps / steps))
-        following = np.where(remainders > OFF_GRID * steps, remainders, np.inf).min(axis=0)
-        going = np.isfinite(following) & (steps >= least)
-        if not going.any():
-            return np.where(steps >= least, steps, 0)
-        steps = np.where(going, following, steps)
+    """Euclid's algorithm on each column, with zero where there is no divisor.
+
+    Each number is divided by the next smaller. Small quotients keep floating-point errors from growing.
+    """
+    least, numbers = FINEST * gaps.max(axis=0), np.sort(gaps, axis=0)
+    while (going := (numbers[-2] > 0) & (numbers[-1] >= least)).any():
+        divisors = np.where(going & (numbers[:-1] > 0), numbers[:-1], np.inf)
+        remainders = np.minimum(rest := numbers[1:] % divisors, divisors - rest)
+        numbers[1:] = np.where(np.isfinite(divisors) & (remainders <= OFF_GRID * divisors), 0, remainders)
+        numbers.sort(axis=0)
+    return np.where(numbers[-1] >= least, numbers[-1], 0)

@@ -65,9 +65,12 @@ class Tolerance:
     def zero(self, value: float, step: Array, x: Array, scale: Array) -> float:
         """The gain that is negligible if the minimum is zero, and `step` away from `x`."""
         share = ZERO_SHARE if self.ftol is None else self.ftol**2
+        gain = share * self.decrease(value)
+        if self.first - value <= self.variation:  # a start at the minimum has no decrease to take a share of
+            gain = (FTOL if self.ftol is None else self.ftol) * self.variation
         reach = np.inf if self.task.target is None or self.task.target <= 0 else self.task.target
         short = (np.abs(step) <= ZERO_STEP * self._sizes(x, scale)).all()
-        return min(share * self.decrease(value), reach) if short else 0.0
+        return min(gain, reach) if short else 0.0
 
     def floor(self, noise: float, output_noise: float) -> float:
         """The gain that is lost in noise of these deviations, of the objective and of its outputs.

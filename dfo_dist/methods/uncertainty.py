@@ -11,6 +11,7 @@ from dfo_dist.surrogates import Array, Mask
 
 RANK_TOLERANCE = 1e-6  # no Jacobian from differences is more accurate than this, relative to its columns
 RESOLVED = 3  # a direction is determined if the Jacobian along it is this many times its own doubt
+RESOLVED_LOOSE = 30  # likewise, if its standard error would exceed the scales, as that of a false slope does
 DOMINANT = 10  # a variable is undetermined if the other directions would multiply its variance by this, at the least
 ON_BOUND = 1e-8  # of a variable's scale
 
@@ -38,11 +39,12 @@ def uncertainty(space: Space, answer: Answer, converged: bool) -> dict[str, Any]
         if inside.any():
             # A column that is nothing beside the others is rounding error, however it is scaled.
             least = RANK_TOLERANCE**0.5 * (norms * scale).max() / scale
-            units = 1 / (np.maximum(norms, least)[inside] + 1e-300)
+            units = 1 / (np.maximum(norms, least)[inside] + 1e-150)
             scaled_doubt = np.nan_to_num(
                 doubt[np.ix_(inside, inside)] * np.outer(units, units), nan=0, posinf=0, neginf=0
             )
-            inverse, rank, lost = _invert(answer.jacobian[:, inside] * units, scaled_doubt)
+            deviations = np.sqrt(answer.value / m) * units / scale[inside]
+            inverse, rank, lost = _invert(answer.jacobian[:, inside] * units, scaled_doubt, deviations)
             variance = answer.value / (m - rank) if m > rank else np.nan
             covariance[np.ix_(moving, moving)] = variance * inverse * np.outer(units, units)
             unknown, undetermined = np.r_[unknown, moving[lost]], moving[lost & converged]
@@ -52,12 +54,17 @@ def uncertainty(space: Space, answer: Answer, converged: bool) -> dict[str, Any]
     return {"jac": jacobian, "covariance": covariance, "x_errors": errors, "undetermined": undetermined.tolist()}
 
 
-def _invert(jacobian: Array, doubt: Array) -> tuple[Array, int, Mask]:
-    """(JᵀJ)⁻¹ on the directions that stand out from J's doubt; their number; and who depends on the others."""
+def _invert(jacobian: Array, doubt: Array, deviations: Array) -> tuple[Array, int, Mask]:
+    """(JᵀJ)⁻¹ on the directions that stand out from J's doubt; their number; and who depends on the others.
+
+    `deviations` are the variables' standard errors, in scales, for columns of unit length that are independent.
+    """
     spreads, axes = eigh(doubt)
     whiten = axes / np.sqrt(np.abs(spreads) + (RANK_TOLERANCE / RESOLVED) ** 2)
-    _, singular, basis = np.linalg.svd(np.linalg.qr(jacobian, mode="r") @ whiten)
-    rank, directions = int((singular > RESOLVED).sum()), whiten @ basis.T
-    root = directions[:, :rank] / singular[:rank]
-    lost = (directions[:, rank:] ** 2).sum(axis=1) > DOMINANT * (root**2).sum(axis=1)
-    return root @ root.T, rank, lost
+    _, found, basis = np.linalg.svd(np.linalg.qr(jacobian, mode="r") @ whiten)
+    singular, directions = np.pad(found, (0, len(basis) - len(found))), whiten @ basis.T
+    loose = np.abs(directions * deviations[:, None]).max(axis=0) > singular
+    known = singular > np.where(loose, RESOLVED_LOOSE, RESOLVED)
+    root = directions[:, known] / singular[known]
+    lost = (directions[:, ~known] ** 2).sum(axis=1) > DOMINANT * (root**2).sum(axis=1)
+    return root @ root.T, int(known.sum()), lost

@@ -15,7 +15,6 @@ from dfo_dist.surrogates.kernel import Error, Kernel
 JITTER = 1e-13  # of each diagonal entry: about the least with which Cholesky's method succeeds
 GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicker on the CPU
 WILD_CHANGE = 30  # typical squared changes: beyond this a point's error grows faster than its change
-LITTLE_WAY = 1e-2  # of the farthest point's distance
 EXCESS_WEIGHT = 2  # of the charge for noise beyond what is known, by its logarithm
 CONFINING = 3  # attempts
 CPU = Algebra()
@@ -35,17 +34,7 @@ class Data:
     @cached_property
     def slope(self) -> float:
         """A typical squared slope. It gives the weights of errors that depend on outputs a unit."""
-        return max(self._typical(self.squares / self._distances), self.least_slope)
-
-    @cached_property
-    def least_slope(self) -> float:
-        """What the curvature alone gives a little way off. At a minimum, the slope itself is too small for a unit."""
-        return self._typical(self.squares / self._distances**2) * float(self._distances.max()) * LITTLE_WAY**2
-
-    @cached_property
-    def _distances(self) -> Array:
-        """Squared."""
-        return np.maximum((self.points**2).sum(axis=1), 1e-100)
+        return self._typical(self.squares / np.maximum((self.points**2).sum(axis=1), 1e-200))
 
     @cached_property
     def squares(self) -> Array:
@@ -101,11 +90,10 @@ class Factorisation:
         if self.factor is None:
             return
         self._whitened = algebra.solve(self.factor, algebra.array(data.changes))
-        best = float((self._whitened**2).sum()) / len(turned) + 1e-300
-        self.variance = max(best, data.least_slope)  # the unit of the kernel's weights
+        self.variance = float((self._whitened**2).sum()) / len(turned) + 1e-300  # the unit of the kernel's weights
         self._evidence = min(data.changes.shape[1], 2)  # residuals are far from independent
         pivots = algebra.host(self.factor.diagonal())
-        misfit = self._evidence * (len(turned) / 2 * (np.log(self.variance) + best / self.variance) + np.log(pivots).sum()) + kernel.penalty
+        misfit = self._evidence * (len(turned) / 2 * np.log(self.variance) + np.log(pivots).sum()) + kernel.penalty
         self._excess = max(np.log(self.centre_errors.sum() * self.variance / (data.most_noise + 1e-300) + 1e-300), 0)
         misfit += EXCESS_WEIGHT * self._excess**2 / 2
         self.misfit = misfit if np.isfinite(misfit) else np.inf

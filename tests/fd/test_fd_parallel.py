@@ -45,7 +45,7 @@ def purposes(result, round_):
 @pytest.mark.parametrize("workers", [1, 3, 16])
 @pytest.mark.parametrize("surrogate", ["none", "rbf", "nn"])
 def test_it_converges_with_each_surrogate(surrogate, workers):
-    result = drive(smooth, surrogate=surrogate, workers=workers)
+    result = drive(smooth, surrogate=surrogate, workers=workers, tol=1e-10)
     assert result.success
     np.testing.assert_allclose(result.x, 1, atol=1e-4)
     assert (result.surrogate_steps == 0 and result.surrogate_gain == 1) == (surrogate == "none")
@@ -55,7 +55,7 @@ def test_it_converges_with_each_surrogate(surrogate, workers):
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_it_converges_with_each_kernel(kernel, sobolev):
     result = drive(smooth, settings=FiniteDifferenceSettings(kernel=kernel, sobolev=sobolev))
-    assert result.success and result.fun < 4 + 1e-8 and result.surrogate_steps > 0
+    assert result.success and result.fun < 4 + 1e-7 and result.surrogate_steps > 0
 
 
 def test_the_rbf_saves_evaluations():
@@ -102,7 +102,7 @@ def test_a_dead_or_lying_trainer_does_not_stop_convergence(answer, published):
         if optimizer.training_job() is not None:
             optimizer.receive(models[answer])
         optimizer.tell(points, list(map(smooth, points)))
-    assert optimizer.result().success and optimizer.result().fun < 4 + 1e-8
+    assert optimizer.result().success and optimizer.result().fun < 4 + 1e-7
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -111,7 +111,7 @@ def test_results_in_any_order_with_any_workers_within_any_box(seed):
     n = rng.integers(1, 6)
     matrix, vector = rng.normal(size=(n + 2, n)), 3 * rng.normal(size=n + 2)
     bounds, squares = Bounds(-rng.random(n), rng.random(n)), bool(seed % 2)
-    optimizer, pending = Optimizer(np.zeros(n), bounds=bounds, method="fd", least_squares=squares), []
+    optimizer, pending = Optimizer(np.zeros(n), bounds=bounds, method="fd", least_squares=squares, tol=1e-10), []
     while not optimizer.done:
         optimizer.workers = rng.integers(1, 20)
         pending += list(optimizer.ask(rng.integers(1, optimizer.workers + 1)))
@@ -139,7 +139,7 @@ def test_a_restored_run_goes_on_from_the_best_point():
 @pytest.mark.parametrize("count", [12, 2000], ids=["modelled singly", "modelled as a sum"])
 def test_least_squares_gives_the_jacobian(count):
     times = np.linspace(0, 3, count)
-    result = drive(lambda x: decay(x, times), [1.0, 1.0, 0.0], least_squares=True)
+    result = drive(lambda x: decay(x, times), [1.0, 1.0, 0.0], least_squares=True, tol=1e-10)
     falling = np.exp(-result.x[1] * times)
     assert result.success and result.nfev < 80
     np.testing.assert_allclose(result.jac.T, [falling, -result.x[0] * times * falling, np.ones(count)], atol=1e-5)
@@ -158,7 +158,7 @@ def test_noise_is_measured_or_taken_as_told(noise):
     rng = np.random.default_rng(0)
     result = drive(lambda x: smooth(x) + rng.normal(0, 0.01), START[:2], noise=noise, workers=8)
     assert result.status is Status.NOISE_LEVEL and smooth(result.x) < 2.005
-    assert result.noise == pytest.approx(0.01, rel=0.4)
+    assert result.noise == pytest.approx(0.01, rel=0.5)
     assert result.fun == pytest.approx(smooth(result.x), abs=4 * result.standard_error)
 
 

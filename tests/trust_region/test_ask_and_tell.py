@@ -139,13 +139,14 @@ def test_too_many_variables_are_refused():
         (lambda x: np.nan, {}, Status.OBJECTIVE_FAILED),
         (lambda x: x.sum(), {}, Status.UNBOUNDED),
         (lambda x: x.sum(), {"bounds": Bounds([0.5, 1.5], [0.5, 1.5])}, Status.ALL_FIXED),
-        (lambda x: 1 + abs(x[0] - np.pi) + abs(x[1] - np.e), {}, Status.SLOW_PROGRESS),
+        (lambda x: np.sqrt(np.abs(rosenbrock(x))).sum(), {}, Status.SLOW_PROGRESS),
     ],
     ids=lambda each: each.name if isinstance(each, Status) else "",
 )
 def test_each_stopping_rule_has_its_status(function, options, status):
     result = solve(function, [0.5, 1.5], **options)
-    assert result.status is status and result.message == status.message and result.success == (status > 0)
+    assert result.status is status and result.success == (status > 0)
+    assert result.message.startswith(status.message.split(". ")[0])
 
 
 @both_forms

@@ -81,7 +81,7 @@ def test_the_likelihood_finds_the_noise():
     rng = np.random.default_rng(2)
     data = data_of(lambda points: outputs(points)[:, :1] + 0.01 * rng.standard_normal((len(points), 1)), 150, rng)[0]
     prior = Prior.build(N, 6)
-    fit = tune(scan_noise(Factorisation(Kernel(prior, prior.mean), data), np.inf), 40)
+    fit = tune(scan_noise(Factorisation(Kernel(prior, prior.mean), data)), 40)
     assert np.sqrt(fit.centre_noise * fit.variance) == pytest.approx(0.01, rel=0.3)
 
 

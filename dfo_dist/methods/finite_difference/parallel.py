@@ -62,15 +62,16 @@ class Parallel(Scripted):
             return Status.OBJECTIVE_FAILED
         start = self.request(self.space.start, point.purpose, 0)
         x = start.x if start.rows and len(self.samples) <= self.space.n + 1 else point.x
-        if self._noise.random:
-            yield from self._widen_for_noise(x)
         while not self._ran_away(x):
+            if self._noise.random and self._level == FORWARD:
+                yield from self._widen_for_noise(x)
             stencil = yield from self._measure(x)
             value = stencil.centre.value
             negligible = max(self._tolerance.gain(value), 2 * stencil.centre.noise)
             search = yield from self._descent.run(stencil, self._hessian, negligible)
             self.iterations += 1
             x = self._next_centre(search)
+            self._noise.repeat(x)  # under noise, lucky draws would pass for steps
             step = x - stencil.centre.x
             at_zero = abs(value - search.decrease) <= self._tolerance.zero(value, step, x, stencil.size)
             if search.succeeded and not at_zero and not self._crawling(search):

@@ -61,6 +61,7 @@ class Descent:
         self._suggested = np.empty((0, task.space.n))
         self._batch: Batch | None = None
         self._finishing: Finishing | None = None
+        self._finished = False  # by such a search, whose points the last model has not seen
         self._stepped = False  # this model's trial steps have been proposed
         self._failed = False  # the last leading step, and all beside it
         self._heard = False  # the model has been searched for noise since some was found
@@ -169,7 +170,7 @@ class Descent:
 
     def model_at(self, row: int) -> Local | None:
         """A model about this sample: the descent's own, if that is its incumbent."""
-        if self.local is not None and (self.local.x == self._task.samples.x[row]).all():
+        if self.local is not None and not self._finished and (self.local.x == self._task.samples.x[row]).all():
             return self.local
         return copy(self.modeller).fit(row, self.scale, self.width)  # asking must not change the run
 
@@ -226,7 +227,7 @@ class Descent:
         self.modeller.carry(local, trials.hessians[0])
         if self._failed or progress.nearly or self.width >= REPEAT_WIDTH:
             self._noise.repeat(self.x)
-        if status is None or not status.success:
+        if (status is None or not status.success) and progress.obstacle is not Obstacle.EDGE:
             self._check_noise(local, self._promised, status is not None)
         if status is not None and not self._noise.waiting:
             self._conclude(local, status)
@@ -291,7 +292,7 @@ class Descent:
             self.progress, self.radius = self.progress.afresh(), max(self.radius, WIDEST)
             self._iterate([])
         else:
-            self.ending = finishing.ending
+            self.ending, self._finished = finishing.ending, True
 
     def _refit(self) -> Local | None:
         self.iterations += 1

@@ -5,6 +5,7 @@ half of that set lies on its safe side. So once they all fail for a negligible g
 """
 
 from collections.abc import Callable
+from math import log
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _on_level_set(rng: np.random.Generator, outlook: Outlook, gains: Array) -> A
     across = directions(rng, len(gains), free.sum())
     across -= np.outer(across @ pull, pull) / slope**2
     across /= np.linalg.norm(across, axis=1, keepdims=True) + 1e-8
-    across *= np.sqrt(2 * gains * np.exp(rng.uniform(*np.log(SIDEWAYS), len(gains))))[:, None]
+    across *= np.sqrt(2 * gains * np.exp(rng.uniform(log(SIDEWAYS[0]), log(SIDEWAYS[1]), len(gains))))[:, None]
     down, moves = -basis @ pull / slope, across @ basis.T
     hessian, depths = outlook.hessian[np.ix_(free, free)], np.zeros(len(gains))
     for _ in range(4):

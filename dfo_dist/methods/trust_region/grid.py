@@ -41,7 +41,9 @@ def try_neighbours(
         if local is None:
             break
         x, value = local.x, task.samples.values[task.samples.rows_at(local.x)[0]]
-        moves = [task.moved(x, i, side * 1e-9 * local.scale[i]) for i in np.flatnonzero(held) for side in (-1, 1)]
+        moves = [
+            task.moved(x, i, side * 1e-9 * local.scale[i]) for i in np.flatnonzero(held).tolist() for side in (-1, 1)
+        ]
         steps = np.array([_adjusted(local, local.steps(each), ~held) for each in moves if each is not None])
         if not len(steps):
             break

@@ -7,6 +7,7 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.failures import find_wall
 from dfo_dist.methods.noise import Noise
+from dfo_dist.methods.scales import NEAR
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Region
@@ -27,6 +28,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
 SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
+UNHEARD = 1e-8  # of a typical change: noise that a model may always assume
 TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
 TURNING, TURNING_SQUARES = 0.2, 0.5  # how far the metric turns to the curvature, for each gradient's worth of samples
 
@@ -34,6 +36,7 @@ TURNING, TURNING_SQUARES = 0.2, 0.5  # how far the metric turns to the curvature
 class Modeller:
     def __init__(self, task: Task, noise: Noise, degree: int, points: int | None, first_row: int) -> None:
         self._task, self._noise, self._points, self._first_row = task, noise, points, first_row
+        self._born = len(task.samples)
         prior = Prior.build(task.space.n, degree)
         self._kernel = Kernel(prior, prior.mean)
         self._rivals: tuple[Array, ...] = ()  # other values of θ to try first
@@ -73,7 +76,8 @@ class Modeller:
         sizes = np.einsum("ij,ij->i", outputs, outputs)
         self._noise.read_digits(rows)
         band = self._noise.band(row)
-        data = Data(steps, changes, sizes, EPSILON**2 * sizes, (band.least / unit) ** 2, (band.most / unit) ** 2)
+        most = max(band.most / unit, UNHEARD)  # an output of exactly zero has no share to allow
+        data = Data(steps, changes, sizes, EPSILON**2 * sizes, (band.least / unit) ** 2, most**2)
         fit = self._tuned(data, unit, fresh, doubt)
         if fit.misfit == np.inf:
             return None
@@ -135,6 +139,9 @@ class Modeller:
         size = size if self._points is None else min(self._points - 1, MOST_POINTS)
         oldest = max(self._first_row, len(task.samples) - LOOK_BACK * size if self._last else 0)
         candidates = np.union1d(self._rows, np.arange(oldest, len(task.samples)))
+        # Earlier points that only a wrong guess at a scale has reached would be taken for the objective's shape.
+        spans = np.abs((task.samples.x[candidates] - task.samples.x[row]) / scale).max(axis=1)
+        candidates = candidates[(spans <= NEAR * max([1, *np.sort(spans[spans > 0])[:1]])) | (candidates >= self._born)]
         return Window.choose(task.samples, row, candidates, scale, self._kernel.metric, size, noisy)
 
     def _tuned(self, data: Data, unit: float, fresh: int, doubt: bool) -> Factorisation:

@@ -78,7 +78,10 @@ class Progress:
         zero = tolerance.zero(value, trials.steps[0] * local.scale, local.x, local.scale)
         vanishing = bool((np.abs(trials.steps) <= small_step).all())
         self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
-        self.settled, self.nearly = promised <= self.negligible or vanishing, promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value))
+        self.settled, self.nearly = (
+            promised <= self.negligible or vanishing,
+            promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value)),
+        )
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
         if not (self.settled or stalled or self._crawl.effort or (squares and value == 0)):

@@ -137,9 +137,10 @@ class Search:
         """It passes over points that only a wrong guess at a scale has reached: they may lie on a plateau."""
         samples, start = self._task.samples, self._context.start
         self._context.tolerance.variation = VARIATION * start.variation
+        assert samples.best is not None and start.inherited is not None
         near = (np.abs(samples.x - start.origin) <= NEAR * self.scale).all(axis=1)
-        near[: start.inherited] = True
-        rows = np.flatnonzero(near & np.isfinite(samples.values)).tolist() or [samples.best]
+        eligible = (near | (np.arange(len(samples)) < start.inherited)) & np.isfinite(samples.values)
+        rows = np.flatnonzero(eligible).tolist() or [samples.best]
         descent = self._descent(min(rows, key=samples.values.__getitem__), 0)
         for row in rows:
             descent.absorb(row)

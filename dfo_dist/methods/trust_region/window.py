@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from dfo_dist.methods.samples import Samples
-from dfo_dist.methods.scales import NEAR
+from dfo_dist.methods.samples import Purpose, Samples
 from dfo_dist.surrogates import Array, Indices, Mask
 
 FEW_VARIABLES = 12  # with more, a scalar's curvature is out of date before a window has determined it
@@ -51,11 +50,9 @@ class Window:
         distances = np.linalg.norm(steps @ metric, axis=1)
         # Without noise a repeat of the incumbent says nothing, and would hide the noise of rounding.
         others = np.flatnonzero((candidates != row) & ((distances > 0) | noisy))
-        # Points that only a wrong guess at a scale has reached would be taken for the shape of the objective.
-        spans = np.abs(steps[others]).max(axis=1)
-        others = others[spans <= NEAR * max([1, *np.sort(spans[spans > 0])[:1]])]
         # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
-        ages = np.arange(len(others))[::-1] * (NOISY_AGEING if noisy else AGEING)
+        telling = np.array([samples.proposals[each].purpose is not Purpose.SURVEY for each in candidates[others]], bool)
+        ages = np.where(telling, (telling.sum() - telling.cumsum()) * (NOISY_AGEING if noisy else AGEING), len(others))
         chosen = others[np.argsort(np.minimum(np.argsort(np.argsort(distances[others])), ages))][: 3 * size]
         chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[candidates[chosen]])), size) + 1]
         chosen = chosen[np.argsort(-distances[chosen])]
