@@ -99,14 +99,13 @@ class Comparison:
     def by_problem(self) -> pd.DataFrame:
         costs = pd.DataFrame({"rival": self.rival.costs, "ours": self.ours.costs})
         lead = costs["rival"] / costs["ours"]
+        sizes = pd.Series(self.track.entries[0].setting.sizes)
+        parts = {"n": sizes.to_frame(""), "lead": lead.to_frame("")}
         if self.table.stops:
-            costs = pd.concat({"ours": _stops(self.ours), "rival": _stops(self.rival)}, axis=1)
-            costs.insert(
-                0, "n" if costs.columns.nlevels == 1 else ("n", ""), pd.Series(self.track.entries[0].setting.sizes)
-            )
-        return pd.concat([costs, lead.rename("lead" if costs.columns.nlevels == 1 else ("lead", ""))], axis=1).loc[
-            lead.sort_values().index
-        ]
+            parts |= {"ours": _stops(self.ours), "rival": _stops(self.rival)}
+        else:
+            parts |= {side: costs[side].to_frame("") for side in ("ours", "rival")}
+        return pd.concat(parts, axis=1).loc[lead.sort_values().index]
 
     def _figure(self, score: Score) -> str:
         return f"{score.mean:.1f} ({round(score.solved, 1):g})" if self._counts_solved else f"{score.mean:.2g}"

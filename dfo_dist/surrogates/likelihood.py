@@ -47,12 +47,16 @@ class Data:
 
     @cached_property
     def wildness(self) -> Array:
-        return self.squares / self.slope * (1 + self.squares / (WILD_CHANGE * self.change))
+        """At a minimum, far points change vastly more than near ones. A parabola's worth of that is no blow-up."""
+        distances = np.maximum((self.points**2).sum(axis=1), 1e-100)
+        bend = self._typical(self.squares / distances**2, share=0)
+        slopes, changes = np.maximum(self.slope, bend * distances), np.maximum(self.change, bend * distances**2)
+        return self.squares / slopes * (1 + self.squares / (WILD_CHANGE * changes))
 
-    def _typical(self, values: Array) -> float:
+    def _typical(self, values: Array, share: float = 0.25) -> float:
         """The lower quartile, since most points may be blow-ups, of the points that changed by more than rounding."""
         values = np.sort(values[self.squares > 1e-28 * self.sizes[-1]])
-        return float(values[len(values) // 4]) if values.size else 1.0
+        return float(values[int(share * len(values))]) if values.size else 1.0
 
 
 def features(kernel: Kernel, points: Array, turned: Array) -> Array:
