@@ -25,6 +25,7 @@ MEASURED, MOST_FREEDOM = 5, 30  # the degrees of freedom with which the noise is
 GRID_POINTS = 12  # the nearest, whose digits are read
 LINE_POINTS, MOST_LINES = 7, 4
 LINE_SPACING = 3e-4  # of the scales: wider than a solver's jumps are apart, and far narrower than any true feature
+LONGER = 10  # the factor by which a line is lengthened, if it may have crossed no jump
 LINE_OFFSET = 10  # spacings from the incumbent: descents stall beside kinks, and a line across one looks noisy
 SPIKE = 30  # times the usual second difference along a line
 RECENT = 200  # readings
@@ -69,6 +70,7 @@ class Noise:
         self._awaited: set[Proposal] = set()
         self._line: dict[Proposal, int | None] = {}  # each point's sample, once it has one
         self._lines = MOST_LINES if task.noise is False else 0
+        self._smooth = 0  # lines that showed no noise
         self._origin = self._move = task.space.start
         self._seen = 0
 
@@ -89,7 +91,8 @@ class Noise:
             least, shown, freedom = _extrapolate(self._readings, size)
         if self._rounding is not None:
             low, high, known = _extrapolate([self._rounding], size)
-            least, shown, freedom = max(least, low), max(shown, high), freedom if shown > high else known
+            if least <= high and told is not True:  # nothing has been measured that the rounding does not explain
+                least, shown, freedom = low, high, known
         if isinstance(told, float):
             given = told * np.sqrt(outputs.size)
             least, shown, freedom = max(least, given), max(shown, 1.5 * given), max(freedom, MEASURED)
@@ -99,7 +102,10 @@ class Noise:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
         samples = self._task.samples
         probes = (samples.x[rows] != self._task.space.start).sum(axis=1) < min(2, self._task.space.n)
-        generic = [row for row in rows[~probes] if samples.proposals[row].purpose is not Purpose.CHECK][-GRID_POINTS:]
+        distinct = {
+            samples.values[row]: row for row in rows[~probes] if samples.proposals[row].purpose != Purpose.CHECK
+        }
+        generic = list(distinct.values())[-GRID_POINTS:]
         if self._task.noise is not False and not self.random and generic:
             outputs = samples.outputs(generic)
             if (deviation := rounding_error(outputs)) > NEGLIGIBLE * self._typical_size():
@@ -111,16 +117,19 @@ class Noise:
             self._repeated = True
             self._ask([x], Purpose.REPEAT)
 
-    def measure(self, row: int, move: Array, width: int) -> None:
-        """Learn more of the noise at this sample, with a share of `width` workers. `move` is a scale long."""
+    def measure(self, row: int, move: Array, width: int, unexplained: bool = False) -> None:
+        """Learn more of the noise at this sample, with a share of `width` workers. `move` is a scale long.
+
+        After a smooth line, a longer one is drawn only if the evaluations are still `unexplained`.
+        """
         x, freedom = self._task.samples.x[row], self.band(row).freedom
         if self.waiting or (self.random and freedom >= MOST_FREEDOM):
             return
         self.repeat(x)
         if self.random:
             self._ask([x] * int(np.clip(MEASURED - freedom, 1, max(width // 4, 1))), Purpose.REPEAT)
-        elif self._lines < MOST_LINES:
-            space, move = self._task.space, LINE_SPACING * move
+        elif self._lines < MOST_LINES and (self._readings or self._smooth <= unexplained):
+            space, move = self._task.space, LINE_SPACING * LONGER**self._smooth * move
             self._lines += 1
             self._draw_line(reflect(x, LINE_OFFSET * move, space.lower, space.upper), move)
 
@@ -180,7 +189,7 @@ class Noise:
         """Differences of a smooth function fall with their order, and those of noise do not (Moré and Wild, 2011)."""
         if len(np.unique(outputs, axis=0)) <= LINE_POINTS // 2:  # too short to cross a step of the rounding
             if np.abs(self._move / self._task.space.scale).max() < 1e-2:
-                self._draw_line(self._origin, 10 * self._move)
+                self._draw_line(self._origin, LONGER * self._move)
             return
         if _one_kink(outputs):
             return
@@ -190,7 +199,7 @@ class Noise:
         if higher > deviation / 4 and deviation > NEGLIGIBLE * max(size, self._typical_size()):
             self._readings.append(Reading(size, deviation, len(third) / 2 * _effective_outputs(fourth[0])))
         elif not self._readings:
-            self._lines = MOST_LINES
+            self._smooth += 1
         self._ceiling = float(np.clip(deviation / (size + 1e-300), NEGLIGIBLE, UNCHECKED))
 
 

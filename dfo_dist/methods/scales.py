@@ -10,7 +10,7 @@ from dfo_dist.surrogates import Array
 
 NARROW, WIDE = 0.05, -0.2  # of a scale: the first two probes; mixed widths reveal curvature at once
 AIM = 0.25  # of the outputs' size: what the narrow probe does to them, once a scale that was too wide is mended
-FAINT = 1e-4  # of a well-scaled variable's effect
+FAINT = 1e-2  # of a well-scaled variable's effect
 NEAR = 10  # a probe within this factor of the width that it suggests needs no other
 RUNG, LEAP = 30.0, 1e3  # the factors between probes that all have the same effect, and that all have none
 FARTHEST = 1e13  # the factor by which a guess may be wrong

@@ -13,7 +13,7 @@ EPSILON = float(np.finfo(float).eps)
 OFFSET = 0.1  # standard errors: the step that a fit may leave (Bates and Watts's relative offset)
 COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
 FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
-ROUGH_FTOL = 1e-6  # at a kink or an edge, where each digit costs several rounds and what is left is bracketed
+ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge
 ZERO_SHARE, ZERO_STEP = 1e-12, 1e-3  # of the decrease and of each variable: a minimum of zero has no size of its own
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
 NOISE_SHARE = 0.1  # of the noise: a smaller gain would take a hundred evaluations to see
@@ -59,7 +59,7 @@ class Tolerance:
         return gain + 8 * EPSILON * abs(value)
 
     def rough_gain(self, value: float) -> float:
-        """Like `gain`, at a kink or an edge."""
+        """Like `gain`, where progress has become slow."""
         return self.gain(value, ROUGH_FTOL)
 
     def zero(self, value: float, step: Array, x: Array, scale: Array) -> float:

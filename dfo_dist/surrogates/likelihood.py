@@ -15,6 +15,7 @@ from dfo_dist.surrogates.kernel import Error, Kernel
 JITTER = 1e-13  # of each diagonal entry: about the least with which Cholesky's method succeeds
 GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicker on the CPU
 WILD_CHANGE = 30  # typical squared changes: beyond this a point's error grows faster than its change
+MOST_WILD = 0.01  # of an ordinary point's squared change: the most that may be put down to its being a blow-up
 EXCESS_WEIGHT = 2  # of the charge for noise beyond what is known, by its logarithm
 CONFINING = 3  # attempts
 CPU = Algebra()
@@ -198,11 +199,14 @@ def scan_noise(fit: Factorisation) -> Factorisation:
 
 
 def confine_noise(fit: Factorisation) -> Factorisation:
-    """Bring the noise at the incumbent within what is known of it. More would be a poor fit passed off as noise."""
+    """Bring the errors within what is known of them. More would be a poor fit passed off as noise or blow-ups."""
     data = fit.data
     for _ in range(CONFINING):  # the kernel's unit moves with the noise
         kernel, noises = fit.kernel, fit.centre_errors * fit.variance
-        if noises.sum() > 3 * data.most_noise:
+        wild = kernel.errors[Error.WILD] * fit.variance / (MOST_WILD * data.slope)
+        if wild > 3:
+            kernels = [kernel.with_error(Error.WILD, np.log(kernel.errors[Error.WILD] / wild))]
+        elif noises.sum() > 3 * data.most_noise:
             for error in map(Error, np.flatnonzero(noises > data.most_noise).tolist()):
                 kernel = kernel.with_error(
                     error, np.log(kernel.errors[error] * data.most_noise / noises[error] + 1e-300)

@@ -52,6 +52,7 @@ class Descent:
         self.scale, self.radius = scale, radius
         self.workers = 1  # the workers that it has
         self.ending: Ending | None = None
+        self.may_end = True  # no probe that could change its scales is still to come
         self.last_resort = False  # cutting planes are to be tried if it stalls, for whatever reason
         self.iterations = 0
         self.expected: dict[Proposal, Expectation] = {}  # of its points that are queued or pending
@@ -178,10 +179,10 @@ class Descent:
         """Which variables plainly matter here."""
         return self._effects() > max(self.noise, NOTABLE_EFFECT * self._effects().max())
 
-    def flat(self) -> Mask:
-        """Which variables do not matter here, over their whole scale, though no bound holds them."""
-        space = self._task.space
-        faint = self._effects() <= max(PLATEAU * self.progress.negligible, self.noise)
+    def flat(self, share: float = 0) -> Mask:
+        """Which variables do not matter over their whole scale, or by this `share` of the strongest, off any bound."""
+        space, effects = self._task.space, self._effects()
+        faint = effects <= max(PLATEAU * self.progress.negligible, self.noise, share * np.nan_to_num(effects.max()))
         return faint & (self.x > space.lower) & (self.x < space.upper)
 
     @property
@@ -229,7 +230,7 @@ class Descent:
             self._noise.repeat(self.x)
         if (status is None or not status.success) and progress.obstacle is not Obstacle.EDGE:
             self._check_noise(local, self._promised, status is not None)
-        if status is not None and not self._noise.waiting:
+        if status is not None and self.may_end and not self._noise.waiting:
             self._conclude(local, status)
 
     def _solve(self, local: Local) -> tuple[Local, Trials]:
@@ -258,7 +259,7 @@ class Descent:
             wanted |= self.width >= self._useful + LINE_POINTS and not self._noise.found  # idle workers can look
         if wanted:
             move = directions(self._task.rng, 1, n)[0] @ local.model.kernel.inverse_metric
-            self._noise.measure(self.row, self.scale * move / np.abs(move).max(), self.width)
+            self._noise.measure(self.row, self.scale * move / np.abs(move).max(), self.width, progress.unexplained)
 
     def _conclude(self, local: Local, status: Status) -> None:
         """End, or leave the last word to a search that needs no smooth model."""

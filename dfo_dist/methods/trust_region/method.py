@@ -67,7 +67,7 @@ class TrustRegion:
                 for proposal in offers:
                     proposal.x[:] = self._task.snap(proposal.x)
                     known = key(proposal.x) in keys or not samples.is_new(proposal.x)
-                    if known and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
+                    if known and not self._noise.random and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
                         self.withdraw(proposal)
                         continue
                     batch.append(proposal)

@@ -50,6 +50,7 @@ class Progress:
         self.settled = False  # no trial step promises more than that, but the model may be in doubt
         self.nearly = False
         self.confirmed = False
+        self.unexplained = False  # the model does not follow the evaluations nearby
         self.left = np.inf  # what there is still to gain, once that is known
         self.obstacle: Obstacle | None = None
 
@@ -89,7 +90,8 @@ class Progress:
             return None
 
         outlook = Outlook.of(local, self.negligible)
-        self.left = left = max(outlook.gain - luck, promised, 0)
+        self.unexplained = not outlook.credible
+        left = max(outlook.gain - luck, promised, 0)
         self.left = left = min(left, value) if squares else left
         step = np.abs(outlook.step) + outlook.step_doubt
         zero = tolerance.zero(value, step * local.scale, local.x, local.scale) * (abs(value) <= 10 * left)
@@ -101,7 +103,7 @@ class Progress:
             self.confirmed = True
             if squares and (value <= zero or (vanishing and left > value / 2 and (step <= small_step).all())):
                 return Status.SMALL_OBJECTIVE
-            if left <= wanted + zero:
+            if left <= zero + (tolerance.rough_gain(value) if self.stagnation >= CRAWL_EFFORT else wanted):
                 return Status.SMALL_DECREASE
             if local.band.measured and left <= wanted + (local.shown_noise if stagnant else floor):
                 return Status.NOISE_LEVEL

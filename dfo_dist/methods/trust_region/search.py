@@ -24,6 +24,7 @@ SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and 
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
 RESCALED = 5  # a scale that later probes change by this factor makes a descent begin again
 FAINT_NOISE = 1e-4  # of the objective: less hides nothing that a restart would be worth
+ASTRAY = 1e-3  # of the strongest variable's effect: what a model may invent for one that has run far onto a plateau
 VARIATION = 1e-2  # of the change over a first probe: the decrease that a start at the minimum is credited with
 SURVEY_POINTS = 10  # for each variable, at most
 MOST_DESCENTS = 16
@@ -94,10 +95,10 @@ class Search:
                 index = self.lanes.index(lane)
                 lane = self.lanes[index] = self._resume(lane)
             if isinstance(lane, Descent):
-                lane.workers = width
+                lane.workers, lane.may_end = width, not self._context.start.probing
                 lane.update()
                 known = self._is_known(lane)
-                if known or (lane.outcome is not None and not self._context.start.probing):
+                if known or lane.outcome is not None:
                     self._end(lane, known)
         if self._ended is None and not self._context.seek_global:
             return
@@ -124,8 +125,9 @@ class Search:
 
     def stranded(self, descent: Descent, far: float = 1) -> Mask:
         """Which variables mattered at the start, and have since been carried `far` scales onto a plateau."""
-        moved = np.abs(descent.x - self._task.space.start) > far * self.scale
-        return descent.flat() & moved & self._context.start.heard
+        moved = np.abs(descent.x - self._task.space.start) / self.scale
+        flat = (descent.flat() & (moved > far)) | (descent.flat(ASTRAY) & (moved > NEAR))
+        return flat & self._context.start.heard
 
     def shares(self, workers: int) -> tuple[int, int]:
         """How many lanes there should be, and how many workers each can use."""
