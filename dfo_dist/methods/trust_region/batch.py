@@ -22,8 +22,9 @@ CURVED_VARIABLES = 8  # with more, a scalar's unknown curvature soon spoils a wi
 NARROWEST = 0.2  # of SPREAD: a narrower difference teaches nothing of that curvature
 GEOMETRY_SPREAD = 0.3  # of recent steps
 SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
+LAST_SIGNAL_SQUARES = 1000  # near the end of a fit, where the residuals that are left multiply the Jacobian's error
 RISE = 10  # tolerances: no perturbation need change the objective by less, and so be swamped by unnoticed noise
-WIDEST = 0.1  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
+WIDEST = 0.3  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
 
 
 def trial_count(local: Local, width: int) -> int:
@@ -56,6 +57,7 @@ class Batch:
     noisy: bool
     negligible: float  # the gain that is not worth a round
     settled: bool  # no step promises more
+    nearly: bool  # nor much more
 
     def trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
         """The trial steps among `count` points, none like one `underway`; and whether the first is the leading one."""
@@ -103,7 +105,9 @@ class Batch:
         local, inverse = self.local, self.local.model.kernel.inverse_metric
         curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
         variance = local.output_noise
-        signal = SIGNAL_SQUARES * variance if local.model.least_squares else SIGNAL * np.sqrt(variance)
+        signal = SIGNAL * np.sqrt(variance)
+        if local.model.least_squares:
+            signal = (LAST_SIGNAL_SQUARES if self.nearly else SIGNAL_SQUARES) * variance
         signal = max(signal, 2 * RISE * self.negligible / local.value_unit)
         needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
         size = np.abs(local.x / local.scale).max()

@@ -223,6 +223,7 @@ class Descent:
             self.noisy,
             progress.negligible,
             progress.settled,
+            progress.nearly,
         )
         self._stepped = False
         self.modeller.carry(local, trials.hessians[0])
@@ -250,7 +251,7 @@ class Descent:
         n, progress = len(self.x), self.progress
         stalled |= progress.stagnation >= SUSPICIOUS_EFFORT
         matters = local.noise > max(gain, progress.negligible) / 10
-        pressing = local.output_noise > (local.band.shown / local.unit) ** 2 / 2
+        pressing = np.sqrt(local.output_noise) * local.unit > max(0.7 * local.band.shown, 1.3 * local.band.likely)
         if self._noise.random:
             wanted = (pressing and local.noise > AUDIBLE * gain) or ((matters or stalled) and not local.band.measured)
         else:

@@ -15,7 +15,7 @@ BLUR = 0.1  # the relative doubt with which a fit's Jacobian gives true standard
 MISSED = 0.3  # a model may miss this share of the points by this share of their change
 KINK_SPAN, KINK_RATIO = 100, 3  # between the predicted rises of near and far points, and between their errors
 TELLING = 2, 50  # deviations of the noise: the rises that show the curvature about a noisy minimum
-REDUNDANCY = 1.5  # such points for each coefficient of a quadratic
+REDUNDANCY, SPARE = 1.5, 4  # such points for each coefficient of a quadratic, and beyond those
 RECENT = 2000  # samples
 
 
@@ -88,7 +88,7 @@ def surrounded(local: Local) -> bool:
     """
     squares = local.model.fit.data.squares
     low, high = np.square(TELLING) * local.shown_output_noise
-    wanted = min(REDUNDANCY * quadratic_unknowns(len(local.x)), max(len(squares), USUAL_POINTS) / 2)
+    wanted = min(REDUNDANCY * quadratic_unknowns(len(local.x)) + SPARE, max(len(squares), USUAL_POINTS) / 2)
     return bool(((low < squares) & (squares < high)).sum() >= wanted)
 
 
