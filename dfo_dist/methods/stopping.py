@@ -88,12 +88,13 @@ class Tolerance:
 
     def closeness(self, value: float, left: float) -> str:
         """In words, for a run that ends at `value` with about `left` still to gain."""
+        left = max(left, EPSILON * abs(value))
+        if not self.task.least_squares:
+            return f"The objective is within about {left:.1g} of its minimum."
         if (variance := self.variance(value)) and left < value / 2:
-            errors, share = np.sqrt(left / variance), left / value
-            return f"x is about {errors:.1g} standard errors from the best fit, and the cost {share:.0e} of itself."
-        if self.task.least_squares:
-            return f"The cost is within about {left / 2:.0e} of its minimum."
-        return f"The objective is within about {left:.0e} of its minimum."
+            errors = np.sqrt(left / variance)
+            return f"x is about {errors:.1g} standard errors from the best fit, whose cost is {left / 2:.1g} lower."
+        return f"The cost is within about {left / 2:.1g} of its minimum."
 
     def _sizes(self, x: Array, scale: Array) -> Array:
         return np.minimum(np.abs(x) + ZERO_VARIABLE * scale, scale)

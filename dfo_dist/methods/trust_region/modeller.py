@@ -6,7 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.failures import find_wall
-from dfo_dist.methods.noise import Noise
+from dfo_dist.methods.noise import ALIKE, Noise
 from dfo_dist.methods.scales import NEAR
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.methods.trust_region.local import Local
@@ -77,7 +77,8 @@ class Modeller:
         self._noise.read_digits(rows)
         band = self._noise.band(row)
         most = max(band.most / unit, UNHEARD)  # an output of exactly zero has no share to allow
-        data = Data(steps, changes, sizes, EPSILON**2 * sizes, (band.least / unit) ** 2, most**2)
+        blurred = sizes + (ALIKE * band.likely / unit) ** 2  # or a draw that is zero by chance would pass for exact
+        data = Data(steps, changes, blurred, EPSILON**2 * sizes, (band.least / unit) ** 2, most**2)
         fit = self._tuned(data, unit, fresh, doubt)
         if fit.misfit == np.inf:
             return None
