@@ -197,6 +197,10 @@ class Noise:
         deviation, higher = (norm(each.ravel()) / np.sqrt(len(each)) for each in (third, fourth))
         size = norm(outputs[0])
         if higher > deviation / 4 and deviation > NEGLIGIBLE * max(size, self._typical_size()):
+            if (
+                (third[1:] / deviation) * (third[:-1] / deviation)
+            ).sum() >= 0:  # noise alternates; a steep rise does not
+                return
             self._readings.append(Reading(size, deviation, len(third) / 2 * _effective_outputs(fourth[0])))
         elif not self._readings:
             self._smooth += 1

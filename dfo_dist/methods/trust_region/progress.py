@@ -17,7 +17,7 @@ CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is 
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
 # With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
-NEARLY, NEARLY_SHARE = 10, 1e-6
+NEARLY, NEARLY_SHARE = 10, 1e-5
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 FAR = 1e20  # scales from the start
 

@@ -57,6 +57,7 @@ class Search:
         self._ended_iterations = 0
         self._ended: Descent | None = None  # the best of those that have
         self._surveyed = np.inf  # only a value below this is a new place to survey from
+        self._unsurveyed: list[Proposal] = []
         self._revisited: int | None = None
         self._timid = False  # the restart is from a plateau, which a long step would land on again
         self.lanes: list[Descent | Restart] = [self._first_descent()]
@@ -114,14 +115,14 @@ class Search:
     def survey(self, count: int) -> list[Proposal]:
         """Work for the workers that a descent leaves idle while it confirms its minimum. It adds no round."""
         best, context = self.best, self._context
-        if not best.progress.nearly or best.value >= self._surveyed or best.noisy or context.seek_global:
+        exact = context.task.least_squares and best.value <= FRUITFUL**2 * context.tolerance.first
+        if not best.progress.nearly or best.noisy or context.seek_global or exact:
             return []
-        self._surveyed = best.value - FRUITFUL * context.tolerance.decrease(best.value)
-        if (
-            context.task.least_squares and best.value <= FRUITFUL**2 * context.tolerance.first
-        ):  # nothing could be better
-            return []
-        return survey(self._task, best.x, best.scale, min(count, SURVEY_POINTS * self._task.space.n))
+        if best.value < self._surveyed:
+            self._surveyed = best.value - FRUITFUL * context.tolerance.decrease(best.value)
+            self._unsurveyed = survey(self._task, best.x, best.scale, SURVEY_POINTS * self._task.space.n)
+        offers, self._unsurveyed = self._unsurveyed[:count], self._unsurveyed[count:]
+        return offers
 
     def stranded(self, descent: Descent, far: float = 1) -> Mask:
         """Which variables mattered at the start, and have since been carried `far` scales onto a plateau."""
