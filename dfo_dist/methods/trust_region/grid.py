@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.geometry import reflect
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
@@ -15,6 +16,8 @@ from dfo_dist.surrogates import Array, Mask
 
 COARSE = 1e-3  # of a scale: perturbations cannot resolve a variable with a wider grid
 PASSES = 4  # over the neighbours, each with a better model of what the other variables should be there
+COUPLED = 0.1  # of the change at a neighbour: what adjusting the other variables must gain, to matter
+WIDTH = 1e-2  # of a scale, for the slopes at a neighbour
 REMARK = "Rounded variables were tried at their neighbouring values."
 
 
@@ -44,13 +47,20 @@ def try_neighbours(
         moves = [
             task.moved(x, i, side * 1e-9 * local.scale[i]) for i in np.flatnonzero(held).tolist() for side in (-1, 1)
         ]
-        steps = np.array([_adjusted(local, local.steps(each), ~held) for each in moves if each is not None])
-        if not len(steps):
+        if not (plain := [local.steps(each) for each in moves if each is not None]):
             break
+        steps = np.array([_adjusted(local, step, ~held) for step in plain])
         gains, deviations = local.gains(steps)
         if not len(points := local.points(steps[(gains + 3 * deviations > negligible) | (turn == 0)])):
             break
-        if (yield proposals(task, points, Purpose.TRIAL)).min() < value - negligible:
+        batch = proposals(task, points, Purpose.TRIAL)
+        if turn == 0:  # where the adjustment matters, it must rest on slopes that were measured there
+            coupled = gains - local.gains(np.array(plain))[0] > COUPLED * np.abs(gains)
+            axes = WIDTH * np.eye(len(x))[~held]
+            for step, alone in zip(steps[coupled], np.array(plain)[coupled], strict=True):
+                around = np.vstack([alone, reflect(step, axes, local.region.lower, local.region.upper)])
+                batch += proposals(task, local.points(around), Purpose.PERTURBATION)
+        if (yield batch).min() < value - negligible:
             return Ending(None)
         local = refit()
     status = Status.SMALL_RADIUS if ending.status is Status.SMALL_OBJECTIVE else ending.status
