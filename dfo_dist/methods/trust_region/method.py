@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
+from dfo_dist.methods.threads import solver_threads
 from dfo_dist.methods.trust_region.noise import NoiseChecks
 from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
@@ -22,7 +21,6 @@ DEGREES = {"linear": 1, "quadratic": 2}
 TAYLOR_DEGREE = 6
 MOST_REPEATS = 30
 ATTEMPTS = 30  # to fill a batch, when proposals fall on known points
-THREADED_VARIABLES = 100  # with fewer, BLAS threads cost more than they save, and take cores from evaluations
 
 
 class TrustRegion:
@@ -152,11 +150,5 @@ class TrustRegion:
     @contextmanager
     def _numerics(self) -> Iterator[None]:
         """Overflow is expected far from the data, and is handled where it matters."""
-        threads = 1 if self._task.space.n < THREADED_VARIABLES else None
-        with np.errstate(all="ignore"), _thread_pools().limit(limits=threads, user_api="blas"):
+        with np.errstate(all="ignore"), solver_threads(self._task.space.n):
             yield
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
