@@ -31,7 +31,7 @@ class Observations:
 
     source: str
     by: tuple[str, ...]
-    weighted_by: str | None
+    weighted_by: list[str]  # the output's own weight and the column, where there are any
     keys: list[tuple[Label, ...]]
     values: Array
     weights: Array
@@ -60,10 +60,13 @@ class Observations:
         columns = [_keys(table, name, rows, decimal) for name in by]
         keys = [tuple(cells[i] for cells in columns) for i in range(len(rows))]
         values, lines = _numbers(table, column, rows, decimal), [table.rows[row][0] for row in rows]
-        return cls(path.name, tuple(by), weights, keys, values, factors, lines, rows, len(table.rows))
+        weighted_by = [f"{output.weight:g}"] * (output.weight != 1) + ([weights] if weights else [])
+        return cls(
+            path.name, tuple(by), weighted_by, keys, values, output.weight * factors, lines, rows, len(table.rows)
+        )
 
     def __str__(self) -> str:
-        weighting = f"weighted by {self.weighted_by}" if self.weighted_by else "unweighted"
+        weighting = f"weighted by {' and by '.join(self.weighted_by)}" if self.weighted_by else "unweighted"
         matching = f"by {', '.join(self.by)}" if self.by else "in order"
         return f"{len(self.rows)} of {self.row_count} rows of {self.source}, matched {matching}, {weighting}"
 

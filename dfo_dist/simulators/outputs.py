@@ -84,7 +84,7 @@ class Reader:
             with under("observations"):
                 path = existing(folder, output.observations)
                 self.observations = Observations.read(path, output.observed or self.column, output, measured)
-            self.targets, self.weights = self.observations.values, output.weight * self.observations.weights
+            self.targets, self.weights = self.observations.values, self.observations.weights
 
     @property
     def reads_json(self) -> bool:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from dfo_dist.simulators.errors import ReadError, shorten, suggestion
 from dfo_dist.simulators.numbers import number_or_none
+from dfo_dist.simulators.rows import BLANK_SEPARATED, Row, in_columns, is_word, without_remarks
 
 DELIMITERS = ("\t", ";", ",", "|", " ")  # a space stands for any run of blanks
-HEADER_SEARCH = 1000  # lines
-MOST_CANDIDATES = 30  # lines that mention a wanted name
+HEADER_SEARCH = 1000  # lines, for the first row of a table without a header
+MOST_CANDIDATES = 100  # lines that mention the wanted names
 _RULE = "-=_+| "
 _COMMENT = re.compile(r"#(?!\d|[A-Z/0]+[!?]?$)")  # a label such as #3 and a spreadsheet's #N/A are cells
-
-Row = tuple[int, list[str]]  # a line number and its cells
 
 
 class _Header(NamedTuple):
@@ -43,15 +42,12 @@ class Table:
         delimiter, line, names, _ = _bare(lines, source, header) if header else _find_header(lines, source, wanted)
         while names and not names[-1]:
             names.pop()
-        rows = [
-            (number, cells)
-            for number, cells in _rows(lines, line, delimiter, source)
-            if cells[: len(names)] != names and not _COMMENT.match(cells[0])
-        ]
+        below = [row for row in _rows(lines, line, delimiter, source) if not _COMMENT.match(row[1][0])]
+        rows = without_remarks(below, names, source)
         if not rows:
             raise ReadError(f"{source} has no rows under its header")
-        while len(rows[-1][1]) != len(names) and _is_word(rows[-1][1][0]) and not _is_word(rows[0][1][0]):
-            rows.pop()  # a closing remark under rows that begin with numbers
+        if delimiter == " ":
+            rows = in_columns(rows, 0 if header else line, len(names), lines, source)
         for number, cells in rows:
             if any(cells[len(names) :]):
                 hint = ". Decimal commas need quotes, or semicolons between cells." if delimiter == "," else ""
@@ -83,20 +79,26 @@ def folded(text: str) -> str:
 
 def _rows(lines: Sequence[str], skip: int, delimiter: str, source: str) -> Iterator[Row]:
     """The rows after the first `skip` lines that hold anything but blanks or a rule."""
-    blanks = delimiter == " "
-    rest = (line.replace("\t", " ").strip() if blanks else line for line in islice(lines, skip, None))
-    reader = csv.reader((line + "\n" for line in rest), delimiter=delimiter, skipinitialspace=True)
+    for number, cells in _split(islice(lines, skip, None), delimiter, skip, source):
+        if "".join(cells := list(map(str.strip, cells))).strip(_RULE):
+            yield number, cells
+
+
+def _split(lines: Iterable[str], delimiter: str, skipped: int, source: str) -> Iterator[Row]:
+    if delimiter == " ":  # line by line, since a log's stray quote must not swallow the rows after it
+        for number, line in enumerate(lines, skipped + 1):
+            yield number, [_unquoted(cell) for cell in BLANK_SEPARATED.findall(line)]
+        return
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            cells = list(map(str.strip, cells))
-            if "".join(cells).strip(_RULE):
-                yield skip + reader.line_num, cells
+            yield skipped + reader.line_num, cells
     except csv.Error as error:
-        raise ReadError(f"{source}, line {skip + reader.line_num}: {error}. Is a quote left open?") from None
+        raise ReadError(f"{source}, line {skipped + reader.line_num}: {error}. Is a quote left open?") from None
 
 
-def _is_word(cell: str) -> bool:
-    return re.search(r"[^\W\d_]{2}", re.sub("(?i)nan|inf(inity)?", "", cell)) is not None
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _readings(lines: Sequence[str], starts: Sequence[int], source: str) -> Iterator[_Header]:
@@ -113,12 +115,13 @@ def _readings(lines: Sequence[str], starts: Sequence[int], source: str) -> Itera
 def _find_header(lines: Sequence[str], source: str, wanted: Sequence[str]) -> _Header:
     """A title can hold the wanted words too, so prefer a row with numbers under it, and then the earliest."""
     needed = set(map(folded, wanted))
-    mention = re.compile("|".join(re.escape(word) for name in wanted for word in name.split()[:1]), re.IGNORECASE)
-    starts = list(islice((i for i, line in enumerate(lines[:HEADER_SEARCH]) if mention.search(line)), MOST_CANDIDATES))
+    words = [word for name in needed for word in name.split()[:1]]
+    mentions = (i for i, line in enumerate(map(str.casefold, lines)) if all(word in line for word in words))
+    starts = list(islice(mentions, MOST_CANDIDATES))
 
     def merit(header: _Header) -> tuple[int, bool]:
         under = [cell for name, cell in zip(header.names, header.below, strict=False) if folded(name) in needed]
-        return sum(not _is_word(cell) for cell in under), len(header.names) == len(header.below)
+        return sum(not is_word(cell) for cell in under), len(header.names) == len(header.below)
 
     found = [header for header in _readings(lines, starts, source) if needed.issubset(map(folded, header.names))]
     if found:

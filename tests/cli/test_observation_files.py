@@ -83,6 +83,84 @@ def test_or_a_message_that_names_the_cause(residuals, saved, cause):
         residuals(saved)
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "time  head     weight\n0.5   1250.25  1\n0.7            9\n1     -0.002   2\n2     3        0.5\n",
+        "# time     head  weight\n   0.5  1250.25       1\n   0.7                9\n"
+        "     1   -0.002       2\n     2        3     0.5\n",
+        "time\thead\tweight\n0.5\t1250.25\t1\n0.7\t\t9\n1\t-0.002\t2\n2\t3\t0.5\n",
+        "time head weight note\n0.5 1250.25 1 dry\n1 -0.002 2\n2 3 0.5\n",
+    ],
+)
+def test_a_blank_cell_between_spaces_is_not_measured(residuals, saved):
+    assert residuals(saved) == [1, 2, 0.5]
+
+
+def test_a_blank_cell_that_has_no_clear_column_is_refused(residuals):
+    with pytest.raises(ProblemError, match="line 3: only 2 of the 3 cells"):
+        residuals("time head weight\n0.5 1250.25 1\n1 2\n")
+
+
+LOG = """{title}
+   Step   Temp   Press
+      0   3.0    -3.7
+{inside}
+     50   1.6     5.6
+    100   1.5     5.8
+{after}
+"""
+SUMMARY = """Loop time of 1.5 on 1 procs for 100 steps with 4000 atoms
+
+Performance: 28800.000 tau/day, 66.667 timesteps/s
+99.5% CPU use with 1 MPI tasks x 1 OpenMP threads
+Section |  min time  |  avg time  |  max time  |%varavg| %total
+Pair    | 0.37       | 0.37       | 0.37       |   0.0 | 84.6
+Nlocal:    4000 ave 4000 max 4000 min
+Histogram: 1 0 0 0 0 0 0 0 0 0
+4000 atoms written
+Total wall time: 0:00:01"""
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        {"after": SUMMARY},
+        {"after": "99.5% CPU use"},
+        {"after": "Time: 1.5 2.5"},
+        {"after": "\nStep|Pxx|Pyy\n100|7.0|8.0"},
+        {"inside": "Step size was reduced"},
+        {"inside": "WARNING: Bond atoms missing on proc 0 at step 12 (src/ntopo.cpp:254)"},
+        {"inside": "WARNING: low memory"},
+        {"inside": 'Warning in the 3" pipe'},
+        {"title": "reading the data file\n" * 2000},
+    ],
+)
+def test_a_table_inside_a_log(parts, delimiter, tmp_path):
+    table = "".join(delimiter.join(line.split()) + "\n" for line in LOG.splitlines())
+    log = table.format(**{"title": "", "inside": "", "after": ""} | parts).replace("|", delimiter)
+    outputs = {"all": Output(column="Temp", target=[0, 0, 0]), "last": Output(column="Press")}
+    found = [reader.from_text(log)[0].tolist() for reader in Goal(outputs, tmp_path).readers.values()]
+    assert found == [[3, 1.6, 1.5], [5.8]]
+
+
+@pytest.mark.parametrize(
+    "row", ["150 1.4", "150 1.4 ERROR", "150 solver diverged", "WARNING: hot\n150 1.4", "150 1 2 3"]
+)
+def test_a_damaged_last_row_is_not_taken_for_a_remark(row, tmp_path):
+    reader = Goal({"Press": Output(column="Press")}, tmp_path).readers["Press"]
+    with pytest.raises(ReadError):
+        reader.from_text(LOG.format(title="", inside="", after=row))
+
+
+@pytest.mark.parametrize(("saved", "said"), [("time,head\n1,2\n", "by 20"), (CLEAN, "by 20 and by weight")])
+def test_check_names_an_outputs_own_weight(saved, said, write, tmp_path):
+    write("observed.csv", saved)
+    goal = Goal({"head": Output(observations="observed.csv", weight=20)}, tmp_path)
+    assert str(goal.fitted[0].observations).endswith(f", weighted {said}")
+
+
 def test_the_decimal_mark_can_be_stated(residuals):
     assert residuals("time;head\n2;1.250\n", decimal=".") == [2.75]
     assert residuals("time;head\n2;1.250\n", decimal=",") == [-1246]
