@@ -11,7 +11,10 @@ Mask = NDArray[np.bool_]
 
 
 class TrainingJob(Protocol):
-    """The slow part of a fit. It is picklable, so it can run on the trainer while evaluations are pending."""
+    """The slow part of a fit. It is picklable, so it can run on the trainer while evaluations are pending.
+
+    A job that would work on a GPU says so by a true attribute `uses_gpu`. No other job is given one.
+    """
 
     def run(self, memory: dict[str, Any], device: str) -> Any:
         """Train on `device` ("cpu" or "cuda") and return a picklable result that holds no device memory.

@@ -24,6 +24,7 @@ class RadialJob:
     slack: Array | None = None
 
     imports = ("torch",)  # the trainer loads it before it starts the clock
+    uses_gpu = True
 
     def run(self, memory: dict[str, Any], device: str) -> RadialModel:
         from dfo_dist.surrogates import rbf
@@ -44,6 +45,7 @@ class NetworkJob:
     seed: int = 0
 
     imports = ("torch",)  # the trainer loads it before it starts the clock
+    uses_gpu = True
 
     def run(self, memory: dict[str, Any], device: str) -> NetworkModel:
         from dfo_dist.surrogates import network
@@ -72,6 +74,7 @@ class StepJob:
     gradients: Array | None = None  # (gradient points, outputs, variables)
 
     imports = ("torch",)  # the trainer loads it before it starts the clock
+    uses_gpu = True
 
     def run(self, memory: dict[str, Any], device: str) -> Array:
         model = self._fit(memory, device)

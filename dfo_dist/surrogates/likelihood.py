@@ -183,7 +183,11 @@ class TuningJob:
     data: Data
     evaluations: int
 
+    @property
+    def uses_gpu(self) -> bool:
+        return len(self.data.points) >= GPU_POINTS
+
     def run(self, memory: dict[str, Any], device: str) -> Array:
-        algebra = TorchAlgebra(device) if device != "cpu" and len(self.data.points) >= GPU_POINTS else CPU
+        algebra = TorchAlgebra(device) if device != "cpu" and self.uses_gpu else CPU
         with np.errstate(all="ignore"):
             return tune(factorise(self.kernel, self.data, algebra), self.evaluations).kernel.theta
