@@ -1,5 +1,6 @@
 """The Python examples, run as users run them: on Ray, with default settings."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,11 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.runtime.support import NO_THREAD_VARIABLES
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def output_of(name, folder):
-    ran = subprocess.run([sys.executable, EXAMPLES / name], cwd=folder, capture_output=True, text=True, timeout=600)
+    env = {variable: value for variable, value in os.environ.items() if variable not in NO_THREAD_VARIABLES}
+    command = [sys.executable, EXAMPLES / name]
+    ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=600)
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith("Converged")
     return ran.stdout

@@ -25,7 +25,9 @@ from dfo_dist.cli.source import Source
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.runtime.accounts import duration
-from dfo_dist.runtime.programs import EvaluationFailed, workspace
+from dfo_dist.runtime.options import Options
+from dfo_dist.runtime.programs import EvaluationFailed, named_cpus, surroundings, workspace
+from dfo_dist.runtime.watchdog import own_guard
 from dfo_dist.simulators import Simulation, Simulator
 from dfo_dist.simulators.units import load
 from dfo_dist.simulators.workspace import KEPT_SIGN
@@ -48,7 +50,9 @@ def check(path: Path, keep: Path | None) -> Exit:
     )
     began = time.perf_counter()
     try:
-        values, matches, took = _evaluate_start(problem, keep)
+        cpus = named_cpus(Options(resources=problem.options.get("resources")).resources)
+        with surroundings(own_guard(), cpus, whole_process=False):
+            values, matches, took = _evaluate_start(problem, keep)
     except Exception as error:
         reason = str(error) if isinstance(error, EvaluationFailed) else traceback.format_exc().rstrip()
         _say(f"The start failed after {duration(time.perf_counter() - began)}: {reason}", err=True)

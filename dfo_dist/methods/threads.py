@@ -92,7 +92,9 @@ class _Blas:
         self._lock = threading.RLock()
         self._limits: list[int] = []
         self._computing: set[int] = set()
-        self._original: list[tuple[Any, int]] = []  # each library's own number, while a limit holds
+        self._original: list[tuple[Any, int]] = []  # each library's own number
+        self._in_force = False
+        self._limiting: set[int] = set()  # in some libraries the setting is a thread's own, for that thread to undo
 
     @contextmanager
     def limited(self, count: int) -> Iterator[None]:
@@ -121,13 +123,26 @@ class _Blas:
             self._apply()
 
     def _apply(self) -> None:
-        limit = min(self._limits) if self._limits and not self._computing else None
-        if limit is not None and not self._original:
-            self._original = [(library, library.num_threads) for library in _libraries()]
+        if self._limits and not self._computing:
+            if not self._in_force:
+                self._original = [(library, library.num_threads) for library in _libraries()]
+            self._in_force = True
+            self._limiting.add(threading.get_ident())
+            self._set(min(self._limits))
+        else:
+            self.restore()
+
+    def restore(self) -> None:
+        if self._in_force or threading.get_ident() in self._limiting:
+            self._in_force = False
+            self._limiting.discard(threading.get_ident())
+            self._set(None)
+
+    def _set(self, limit: int | None) -> None:
         for library, count in self._original:
             library.set_num_threads(min(count, limit or count))
-        if limit is None:
-            self._original = []
+            if hasattr(library, "clear_controlling_thread"):  # or threadpoolctl would ignore every other thread
+                library.clear_controlling_thread()
 
 
 @cache
@@ -140,9 +155,8 @@ def _libraries() -> list[Any]:
 def _start_afresh() -> None:
     """A forked child has none of the other threads, and one of them may have held the lock."""
     global _blas, _load
-    original, _blas, _load = _blas._original, _Blas(), _Load()
-    for library, count in original:
-        library.set_num_threads(count)
+    _blas.restore()
+    _blas, _load = _Blas(), _Load()
 
 
 _blas, _load = _Blas(), _Load()

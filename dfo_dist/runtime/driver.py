@@ -6,6 +6,7 @@ from functools import partial
 
 from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
+from dfo_dist.methods.threads import solver_threads
 from dfo_dist.runtime.executor import Executor, Fitted, Solved, log
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.options import Options
@@ -16,7 +17,7 @@ from dfo_dist.runtime.record import Record
 from dfo_dist.runtime.resuming import Reference
 from dfo_dist.runtime.worker import Outcome, Report, Trained
 
-MOST_LOSSES = 4  # a point that is lost this often is taken to be what kills its nodes
+MOST_LOSSES = 4  # a point that is lost this often is taken to be the cause
 USEFUL_GRADIENTS = 4  # with no `workers` given, ask an autoscaler for this many gradients' worth: more gains little
 
 
@@ -27,6 +28,7 @@ class Driver:
         self._planner, self._executor, self._record, self._progress = planner, executor, record, progress
         self._workers = options.workers and int(options.workers)
         self._synchronous = options.synchronous or executor.serial
+        self._threads = partial(solver_threads, planner.optimizer.space.n, repeatable=bool(options.synchronous))
         self._pace = Pace(executor.jitter)
         self._demand = Demand(self._workers or USEFUL_GRADIENTS * (planner.optimizer.space.n + 1))
         self._waiting: deque[Evaluation] = deque()
@@ -125,7 +127,7 @@ class Driver:
         ):
             return due
         count = max(width + min(self._reserve, width) - in_flight, 0)
-        step = partial(self._planner.step, self._arrived, self._trained, width, count)
+        step = partial(self._threads()(self._planner.step), self._arrived, self._trained, width, count)
         self._arrived, self._trained, self._width, self._solving = [], None, width, True
         self._executor.solve(step)
         return math.inf
@@ -152,7 +154,7 @@ class Driver:
             if self._losses[evaluation.order] < MOST_LOSSES:
                 self._waiting.appendleft(evaluation.repeated())
             else:
-                evaluation.report = Report(Outcome.FAILED, f"{MOST_LOSSES} nodes died while they ran this point.")
+                evaluation.report = Report(Outcome.FAILED, f"This point was lost {MOST_LOSSES} times. {report.error}")
         elif report.outcome is Outcome.OK:
             self._pace.observe(evaluation)
         self._keep(evaluation)

@@ -1,25 +1,24 @@
 """A run's folder: its lock, its description, its last result and the files kept from evaluations."""
 
 import dataclasses
-import fcntl
 import json
 import os
 import secrets
 import shutil
 import time
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from dfo_dist.runtime import journal
 from dfo_dist.runtime.executor import log
+from dfo_dist.runtime.lock import Lock
 from dfo_dist.runtime.options import Problem
+from dfo_dist.runtime.programs import KeptFile
 
 FORMAT = 1
-LOCK_ATTEMPTS = 10  # a reader holds the lock for an instant, to learn whether a driver does
-
-_locks: set[IO[bytes]] = set()
 
 
 class Folder:
@@ -27,31 +26,19 @@ class Folder:
         fresh = Path("dfo-runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
         self.path = Path(fresh if path is None else path).expanduser().absolute()
         self.journal = self.path / "history.arrow"
-        self._lock: IO[bytes] | None = None
+        self._lock = Lock(self.path)
 
     def lock(self) -> None:
-        """The kernel holds the lock, so it ends with this process however that ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        file = (self.path / "lock").open("ab")
-        for _ in range(LOCK_ATTEMPTS):
-            if _try_lock(file, fcntl.LOCK_EX):
-                self._lock = file
-                _locks.add(file)
-                return
-            time.sleep(0.02)
-        file.close()
-        raise RuntimeError(f"Another driver is running in {self.path}. Wait for it, or choose another run_dir.")
+        if not self._lock.acquire():
+            self._lock.release()
+            raise RuntimeError(f"Another driver is running in {self.path}. Wait for it, or choose another run_dir.")
 
     def unlock(self) -> None:
-        if self._lock is not None:
-            _locks.discard(self._lock)
-            self._lock.close()
+        self._lock.release()
 
     def is_locked(self) -> bool:
-        if not (self.path / "lock").exists():
-            return False
-        with (self.path / "lock").open("rb") as file:
-            return not _try_lock(file, fcntl.LOCK_SH)
+        return self._lock.is_held()
 
     def read_problem(self) -> Problem | None:
         fields = self._read("run.json")
@@ -85,16 +72,17 @@ class Folder:
     def write_result(self, fields: dict[str, Any] | None) -> None:
         self._write("result.json", fields)
 
-    def keep(self, name: str, files: dict[str, bytes]) -> None:
+    def keep(self, name: str, files: dict[str, KeptFile]) -> None:
         """Write an evaluation's files. Only a folder that was written here before is replaced."""
         target, sign = self.path / name, ".dfo-dist"
         if (target / sign).exists():
             shutil.rmtree(target)
         elif target.exists():
             return
-        for relative, data in {sign: b"", **files}.items():
+        for relative, file in {sign: KeptFile(b"", 0o644), **files}.items():
             (target / relative).parent.mkdir(parents=True, exist_ok=True)
-            (target / relative).write_bytes(data)
+            with open(target / relative, "wb", opener=partial(os.open, mode=file.mode)) as copy:
+                copy.write(file.content)
 
     def _read(self, name: str) -> Any:
         try:
@@ -113,20 +101,3 @@ class Folder:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, default=lambda item: item.tolist() if hasattr(item, "tolist") else repr(item))
-
-
-def _try_lock(file: IO[bytes], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _close_locks() -> None:
-    """A forked worker would otherwise keep the run locked after its driver had died."""
-    while _locks:
-        _locks.pop().close()
-
-
-os.register_at_fork(after_in_child=_close_locks)

@@ -5,12 +5,14 @@ written, or whose writer was killed, reads like any other. Each batch's metadata
 """
 
 import contextlib
+import errno
 import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
@@ -29,6 +31,17 @@ class Contents:
     unread: int = 0  # bytes after the last whole record of a stream that has no proper end
 
 
+@dataclass
+class _Sink:
+    """What Arrow writes to, so that the file behind it can be opened anew."""
+
+    file: IO[bytes]
+    closed = False
+
+    def write(self, data: bytes) -> int:
+        return self.file.write(data)
+
+
 class Journal:
     """Replaces the file at `path`, in one atomic step, by one that holds `batches` and can be appended to."""
 
@@ -36,14 +49,18 @@ class Journal:
         self.appended = 0
         self._accounts, self._fits = accounts, 0
         self._empty = pa.RecordBatch.from_pylist([], schema)
-        with replacing(path) as draft, contextlib.ExitStack() as on_error:
-            self._file = on_error.enter_context(open(draft, "wb"))
-            self._writer = pa.ipc.new_file(self._file, schema)
+        with replacing(path) as draft, open(draft, "wb") as file:
+            self._sink = _Sink(file)
+            self._writer = pa.ipc.new_file(self._sink, schema)
             for batch in batches:
                 self._write(batch)
             self._write(self._empty)
             self.sync()
-            on_error.pop_all()
+        self._sink.file = path.open("ab")  # on a mounted bucket, a file that is renamed while open goes stale
+
+    @property
+    def _file(self) -> IO[bytes]:
+        return self._sink.file
 
     def append(self, batch: pa.RecordBatch) -> None:
         """After this the batch outlives the process, and after `sync` the machine."""
@@ -106,6 +123,9 @@ def replacing(path: Path) -> Iterator[Path]:
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):  # not every file system syncs folders
+            raise
     finally:
         os.close(folder)
 

@@ -11,16 +11,16 @@ from concurrent import futures
 from functools import partial
 from typing import Any
 
+from dfo_dist.methods.threads import solver_threads
 from dfo_dist.runtime import worker
 from dfo_dist.runtime.executor import OVERTIME, Event, RealExecutor, timed
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.options import Options
+from dfo_dist.runtime.programs import named_cpus, surroundings
 from dfo_dist.runtime.shipping import Parcel
-from dfo_dist.runtime.watchdog import Guard, SharedWatchdog, Watchdog, kill_marked, marking
-from dfo_dist.runtime.worker import Objective, Outcome, Report
+from dfo_dist.runtime.watchdog import Guard, Watchdog, kill_marked
+from dfo_dist.runtime.worker import Objective, Outcome, Report, Trained
 from dfo_dist.surrogates import Array, TrainingJob
-
-_THREAD_POOLS = SharedWatchdog()
 
 
 class _Overdue(BaseException):
@@ -32,14 +32,15 @@ class LocalExecutor(RealExecutor):
 
     def launch(self) -> None:
         self._memory: dict[str, Any] = {}
-        self._guard, self._kill = self._watch()
-        self._cleanup.callback(self.cancel)
-
-    def _watch(self) -> tuple[Guard, Callable[[], None]]:
-        """The guard of the evaluations' processes, and a way to kill them."""
         watchdog = Watchdog()
+        self._guard = watchdog.guard
         self._cleanup.callback(watchdog.dismiss)
-        return watchdog.guard, watchdog.guard.kill
+        self._cleanup.callback(self.cancel)
+        self._cpus = named_cpus(self._options.resources)
+
+    def _train(self, job: TrainingJob) -> Trained:
+        with solver_threads(0):  # one, as on Ray: the evaluations have the CPUs now
+            return worker.train(job, self._memory, "cpu")
 
 
 class InlineExecutor(LocalExecutor):
@@ -58,7 +59,7 @@ class InlineExecutor(LocalExecutor):
         self._queue.append((evaluation, best))
 
     def train(self, job: TrainingJob) -> None:
-        fitted = self._fitted(self.now(), worker.train(job, self._memory, "cpu"))
+        fitted = self._fitted(self.now(), self._train(job))
         self._ready.put(lambda: fitted)
 
     def solve(self, step: Callable[[], Any]) -> None:
@@ -84,12 +85,11 @@ class InlineExecutor(LocalExecutor):
     def _evaluate(self, evaluation: Evaluation, best: float) -> Evaluation:
         try:
             self._calling = True
-            with marking(self._guard.mark):
-                report = _evaluate(self._objective, evaluation.x, best, self._guard)
+            report = _evaluate(self._objective, evaluation.x, best, self._guard, self._cpus)
             self._calling = False
         except KeyboardInterrupt:
             self._calling, self.interrupted = False, True
-            self._kill()
+            self._guard.kill()
             report = Report(Outcome.CANCELLED, worker=worker.name())
         return self._landed(evaluation, report)
 
@@ -122,15 +122,13 @@ class FuturesExecutor(LocalExecutor):
         return int(self._options.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
 
     def submit(self, evaluation: Evaluation, best: float) -> None:
-        future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._guard)
+        future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._guard, self._cpus)
         self._running[future] = evaluation
         self._when_done(future, self._finished)
 
     def train(self, job: TrainingJob) -> None:
         fitted = partial(self._fitted, self.now())
-        self._when_done(
-            self._trainer.submit(worker.train, job, self._memory, "cpu"), lambda done: fitted(done.result())
-        )
+        self._when_done(self._trainer.submit(self._train, job), lambda done: fitted(done.result()))
 
     def cancel(self) -> list[Evaluation]:
         begun = []
@@ -141,13 +139,8 @@ class FuturesExecutor(LocalExecutor):
         self._running.clear()
         if begun or self._abandoned:
             self._abandoned = False
-            self._kill()
+            self._guard.kill()
         return begun
-
-    def _watch(self) -> tuple[Guard, Callable[[], None]]:
-        if isinstance(self._pool, futures.ThreadPoolExecutor):
-            return self._cleanup.enter_context(_THREAD_POOLS), _THREAD_POOLS.kill
-        return super()._watch()
 
     def _finished(self, future: futures.Future[Report]) -> Evaluation | None:
         if future not in self._running:
@@ -160,27 +153,31 @@ class FuturesExecutor(LocalExecutor):
         return self._landed(self._running.pop(future), report)
 
 
-def _evaluate_parcel(parcel: Parcel, x: Array, best: float, guard: Guard) -> Report:
-    return _evaluate(parcel.open(), x, best, guard)
+def _evaluate_parcel(parcel: Parcel, x: Array, best: float, guard: Guard, cpus: int) -> Report:
+    return _evaluate(parcel.open(), x, best, guard, cpus)
 
 
-def _evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Report:
+def _evaluate(objective: Objective, x: Array, best: float, guard: Guard, cpus: int) -> Report:
     """The process is not ours to kill, so at `timeout` the call is interrupted, or off the main thread given up."""
-    call = partial(worker.evaluate, objective, x, best, guard)
+    alone = threading.active_count() == 1
+
+    def call() -> Report:
+        with surroundings(guard, cpus, whole_process=alone):
+            return worker.evaluate(objective, x, best, guard)
+
+    if objective.timeout is None:
+        return call()
+    started, limit = time.time(), objective.timeout + OVERTIME
     main = threading.current_thread() is threading.main_thread()
-    with marking(guard.mark) if main else contextlib.nullcontext():
-        if objective.timeout is None:
-            return call()
-        started, limit = time.time(), objective.timeout + OVERTIME
-        with contextlib.suppress(_Overdue):
-            return _interrupted_after(limit, call, guard.mark) if main else _given_up_after(limit, call)
+    with contextlib.suppress(_Overdue):
+        return (_interrupted_after if main else _given_up_after)(limit, call, guard)
     report = worker.timed_out(objective.timeout)
     report.worker, report.started = worker.name(), started
     return report
 
 
-def _interrupted_after(seconds: float, call: Callable[[], Report], mark: int) -> Report:
-    calling = True
+def _interrupted_after(seconds: float, call: Callable[[], Report], guard: Guard) -> Report:
+    calling, mark = True, guard.mark
 
     def on_alarm(*_: Any) -> None:
         if calling:
@@ -201,11 +198,12 @@ def _interrupted_after(seconds: float, call: Callable[[], Report], mark: int) ->
         signal.signal(signal.SIGALRM, earlier)
 
 
-def _given_up_after(seconds: float, call: Callable[[], Report]) -> Report:
+def _given_up_after(seconds: float, call: Callable[[], Report], guard: Guard) -> Report:
     reports: list[Report] = []
     thread = threading.Thread(target=lambda: reports.append(call()), daemon=True)
     thread.start()
     thread.join(seconds)
     if not reports:
+        kill_marked(guard.mark_of(thread.native_id or 0))
         raise _Overdue
     return reports[0]

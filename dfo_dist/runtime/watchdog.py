@@ -41,7 +41,10 @@ class Guard:
     @property
     def mark(self) -> int:
         """The mark for processes started by this thread."""
-        return self.number * THREADS + threading.get_native_id() % THREADS
+        return self.mark_of(threading.get_native_id())
+
+    def mark_of(self, thread: int) -> int:
+        return self.number * THREADS + thread % THREADS
 
     def kill(self) -> None:
         _kill(lambda mark: mark // THREADS == self.number)
@@ -56,6 +59,7 @@ class Will:
         with marking(None), open(listening, "rb") as stdin:
             subprocess.run(
                 ["/bin/sh", "-c", _AWAIT_END, "dfo-dist-watchdog", *command],
+                env={**os.environ, VARIABLE: "0"},
                 stdin=stdin,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -82,43 +86,6 @@ class Watchdog:
         self._will.dismiss()
 
 
-class SharedWatchdog:
-    """Marks every process that this one starts, for as long as any run uses it. Threads cannot mark their own."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._wanted = threading.Lock(), 0, False
-        self._cleanup = contextlib.ExitStack()
-
-    def __enter__(self) -> Guard:
-        with self._lock:
-            if not self._users:
-                watchdog = Watchdog()
-                self._guard = watchdog.guard
-                self._cleanup.callback(watchdog.dismiss)
-                self._cleanup.enter_context(marking(self._guard.mark))
-            self._users += 1
-            return self._guard
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._kill_if_wanted()
-                self._cleanup.close()
-
-    def kill(self) -> None:
-        """Now, unless another run's evaluations would die too. Then it is done when the last run ends."""
-        with self._lock:
-            self._wanted = True
-            if self._users == 1:
-                self._kill_if_wanted()
-
-    def _kill_if_wanted(self) -> None:
-        if self._wanted:
-            self._wanted = False
-            self._guard.kill()
-
-
 @functools.cache
 def own_guard() -> Guard:
     """A guard that lasts as long as this process."""
@@ -129,24 +96,30 @@ def own_guard() -> Guard:
 def marking(mark: int | None) -> Iterator[None]:
     """Give `mark`, or no mark, to every process that this process starts meanwhile."""
     earlier = os.environ.get(VARIABLE)
-    _set_mark(mark)
+    set_mark(mark)
     try:
         yield
     finally:
-        _set_mark(None if earlier is None else int(earlier))
+        set_mark(None if earlier is None else int(earlier))
 
 
 def kill_marked(mark: int) -> None:
     _kill(mark.__eq__)
 
 
-def _set_mark(mark: int | None) -> None:
+def set_mark(mark: int | None) -> None:
     if mark is None:
         os.environ.pop(VARIABLE, None)
     else:
         os.environ[VARIABLE] = str(mark)
-    if sys.platform == "linux" and resource.getrlimit(RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY:
-        resource.setrlimit(RLIMIT_LOCKS, (mark or resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+    mark_process(os.getpid(), mark)
+
+
+def mark_process(pid: int, mark: int | None) -> None:
+    """Set the mark that outlasts a cleared environment, if the process is still there and its limit can be set."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, ValueError):
+            resource.prlimit(pid, RLIMIT_LOCKS, (mark or resource.RLIM_INFINITY, resource.RLIM_INFINITY))
 
 
 def _kill(matches: Callable[[int], bool]) -> None:

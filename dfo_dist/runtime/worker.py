@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dfo_dist.runtime.programs import EvaluationFailed, Scope, current
+from dfo_dist.runtime.programs import EvaluationFailed, KeptFile, Scope, current, plain_text
 from dfo_dist.runtime.watchdog import Guard
 from dfo_dist.surrogates import Array, TrainingJob
 
@@ -53,7 +53,7 @@ class Report:
     worker: str | None = None
     started: float | None = None  # by the worker's time.time
     seconds: float | None = None
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, KeptFile] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -136,5 +136,5 @@ def train(job: TrainingJob, memory: dict[str, Any], device: str) -> Trained:
 
 
 def _tail(text: str) -> str:
-    """The end of `text`, as valid Unicode: file names and stderr may hold stray bytes."""
-    return text.strip()[-ERROR_LENGTH:].encode(errors="backslashreplace").decode()
+    """The end of `text`, as plain and valid Unicode: file names and stderr may hold stray bytes."""
+    return plain_text(text).strip()[-ERROR_LENGTH:].encode(errors="backslashreplace").decode()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from dfo_dist.runtime.programs import effective_mode
 from dfo_dist.simulators.errors import ProblemError, under
 from dfo_dist.simulators.templates import Field, Template
 from dfo_dist.simulators.workspace import MAX_BYTES, File, Workspace, existing, inside
@@ -43,7 +44,7 @@ class Deck:
                 if path.stat().st_size > MAX_BYTES:
                     raise ProblemError(f"a template may hold at most {MAX_BYTES >> 20} MiB")
                 template = Template.parse(path.read_bytes(), source, known, pair)
-                files[inside(target)] = template, stat.S_IMODE(path.stat().st_mode)
+                files[inside(target)] = template, effective_mode(path)
         with under("command"):
             line = [Template.parse(os.fsencode(word), None, known, pair) for word in command]
         with under("env"):

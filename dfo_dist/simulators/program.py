@@ -4,7 +4,6 @@ import errno
 import os
 import random
 import re
-import shlex
 import signal
 import subprocess
 import time
@@ -14,12 +13,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dfo_dist.runtime.programs import EvaluationFailed, run_program, workspace
+from dfo_dist.runtime.programs import EvaluationFailed, plain_text, run_program, workspace
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
 from dfo_dist.simulators.errors import ProblemError, ReadError, under
 from dfo_dist.simulators.outputs import STDOUT, Goal, Output, Reader, compile_pattern
 from dfo_dist.simulators.parameters import Parameter
+from dfo_dist.simulators.privacy import Privacy
 from dfo_dist.simulators.simulation import Simulation, records, words
 from dfo_dist.simulators.workspace import Workspace, inside
 from dfo_dist.surrogates import Array
@@ -27,6 +27,7 @@ from dfo_dist.surrogates import Array
 STDOUT_FILE, STDERR_FILE = "dfo-stdout.txt", "dfo-stderr.txt"
 MAX_OUTPUT_BYTES = 256 << 20
 TAIL_BYTES = 1500  # of each stream, so that both and the reason fit in the history
+MASKED_BYTES = 1 << 16
 BUSY_RETRIES = 20
 NGSPICE_NOTE = 'Note: No ".plot", ".print", or ".fourier" lines; no simulations run'
 
@@ -75,6 +76,7 @@ class Simulator(Simulation):
             self._deck = self._deck.locate(home, self.inputs)
             with under("stdin"):
                 self._stdin = stdin and self._deck.require_input(stdin, self.inputs)
+        self._privacy = Privacy(command, env or {}, self.inputs.carried, self._deck.files)
         if not dakota:
             self._deck.require_every(list(declared))
         super().__init__(declared, goal, self._deck.formats)
@@ -82,7 +84,7 @@ class Simulator(Simulation):
             self._deck.fill(self._written(self.x0))
 
     def evaluate(self, x: ArrayLike) -> dict[str, Array]:
-        with workspace() as directory:
+        with workspace(self._privacy.screen) as directory:
             return self.evaluate_in(directory, x)
 
     def evaluate_in(self, directory: Path, x: ArrayLike, timeout: float | None = None) -> dict[str, Array]:
@@ -96,9 +98,8 @@ class Simulator(Simulation):
             reason = "the program was stopped at the timeout"
         except (ReadError, OSError) as error:
             reason = str(error)
-        raise EvaluationFailed(
-            reason + _tail(directory / STDERR_FILE, "stderr") + _tail(directory / STDOUT_FILE, "stdout")
-        )
+        tails = self._tail(directory / STDERR_FILE, "stderr") + self._tail(directory / STDOUT_FILE, "stdout")
+        raise EvaluationFailed(plain_text(os.fsdecode(self._privacy.mask(os.fsencode(reason))) + tails))
 
     def match_counts(self, directory: Path) -> dict[str, int]:
         """How often each pattern matches, after `evaluate_in`."""
@@ -135,10 +136,10 @@ class Simulator(Simulation):
             open(directory / STDERR_FILE, "wb") as stderr,
         ):
             code = _start(command, cwd=directory, env=env, stdin=stdin, stdout=stdout, stderr=stderr, timeout=timeout)
-        if code in self._exit_codes or (code == 1 and _only_lacks_quit(_tail(directory / STDERR_FILE, ""))):
+        if code in self._exit_codes or (code == 1 and _only_lacks_quit(self._tail(directory / STDERR_FILE, ""))):
             return
         ending = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
-        raise ReadError(f"{shlex.join(command)} {ending}")
+        raise ReadError(f"{command[0]} {ending}")  # its arguments may be secret
 
     def _collect(self, directory: Path) -> dict[str, Array]:
         texts = _Texts(directory)
@@ -165,6 +166,16 @@ class Simulator(Simulation):
             self._terminated.add(name)
         elif name in self._terminated:
             raise ReadError(f"{source} breaks off in the middle of its last line")
+
+    def _tail(self, path: Path, title: str) -> str:
+        """More is read than is shown, so that a secret is masked even where the cut goes through it."""
+        if not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            size = path.stat().st_size
+            file.seek(max(size - MASKED_BYTES, 0))
+            text = self._privacy.mask(file.read(MASKED_BYTES))[-TAIL_BYTES:].decode(errors="replace").strip()
+        return text and f"\n--- {'end of ' if size > TAIL_BYTES else ''}{title} ---\n{text}"
 
 
 class _Texts(dict[str, str]):
@@ -203,12 +214,3 @@ def _start(command: list[str], **how: Any) -> int:
                 hint = ". A script needs a #! line that names an installed interpreter, and Unix line ends"
                 raise ReadError(f"cannot start {command[0]}: {error.strerror}{hint * present}") from None
             time.sleep(0.01)
-
-
-def _tail(path: Path, title: str) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        skipped = file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
-        text = file.read(TAIL_BYTES).decode(errors="replace").strip()
-    return text and f"\n--- {'end of ' if skipped else ''}{title} ---\n{text}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from dfo_dist.runtime.programs import effective_mode
 from dfo_dist.simulators.errors import ProblemError, suggestion, under
 
 MAX_FILES = 5000
@@ -69,6 +70,11 @@ class Workspace:
         sizes = [len(file.content) for file in self.files.values() if file.content is not None]
         links = f" and {len(self.links)} linked" if self.links else ""
         return f"{len(sizes)} copied ({sum(sizes) / 1e6:.2f} MB){links}"
+
+    @property
+    def carried(self) -> dict[str, File]:
+        """Every file that may be copied into an evaluation's directory."""
+        return self.files | {name: file for link in self.links.values() for name, file in (link.files or {}).items()}
 
     def lay_out(self, directory: Path, filled: dict[str, File]) -> None:
         _write(directory, self.files | filled)
@@ -145,6 +151,6 @@ def _read(entries: Sequence[tuple[str, Path]], room: int = MAX_BYTES) -> dict[st
     if len(entries) > MAX_FILES or sum(fact.st_size for fact in facts if stat.S_ISREG(fact.st_mode)) > room:
         return None
     return {
-        name: File(path.read_bytes() if stat.S_ISREG(fact.st_mode) else None, stat.S_IMODE(fact.st_mode))
+        name: File(path.read_bytes() if stat.S_ISREG(fact.st_mode) else None, effective_mode(path))
         for (name, path), fact in zip(entries, facts, strict=True)
     }

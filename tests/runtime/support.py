@@ -18,14 +18,23 @@ from dfo_dist.methods.base import Answer
 from dfo_dist.methods.samples import Proposal, Purpose
 
 ROOT = Path(__file__).parents[2]
+NO_THREAD_VARIABLES = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
+MPI_ISOLATED = {  # in a namespace, a test is root and has only loopback
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_pml": "ob1",
+}
 
 # A child, and an orphan that has its own session and an empty environment and ignores SIGTERM. Each notes its id.
+# Beside other threads, the mark that outlasts an empty environment is set only once the program has started.
 _STUBBORN = 'trap "" TERM INT HUP; echo $$ >> "$0"; exec sleep 600'
-_TREE = f"""(setsid env -i /bin/sh -c '{_STUBBORN}' "$0" &); {_STUBBORN}"""
+_TREE = f"""sleep 0.2; (setsid env -i /bin/sh -c '{_STUBBORN}' "$0" &); {_STUBBORN}"""
 
 
-def _environment():
-    return {**os.environ, "PYTHONPATH": str(ROOT)}
+def environment():
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))}
 
 
 def bowl(x):
@@ -38,6 +47,12 @@ def valley(x):
 
 def tree_command(pids):
     return ["/bin/sh", "-c", _TREE, str(pids)]
+
+
+def build_plume(folder):
+    """A copy of the MPI example, compiled."""
+    shutil.copytree(ROOT / "examples/plume", folder, ignore=shutil.ignore_patterns("dfo-runs"))
+    subprocess.run(["mpicc", "-O2", "-o", "plume", "plume.c", "-lm"], cwd=folder, check=True)
 
 
 def pids_in(path):
@@ -89,6 +104,7 @@ class Job:
     """Training of known duration, which returns its process and how many jobs that process remembers."""
 
     seconds: float = 0.0
+    uses_gpu: bool = False
 
     def run(self, memory, device):
         time.sleep(self.seconds)
@@ -149,14 +165,14 @@ def script(folder, source, *arguments):
     path.write_text(source)
     command = [sys.executable, path, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=folder, env=_environment(), start_new_session=True, **pipes) as process:
+    with subprocess.Popen(command, cwd=folder, env=environment(), start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def run_isolated(command, folder, seconds=600, **environment):
+def run_isolated(command, folder, seconds=600, **changes):
     """Run a command with no network but its own loopback, and with every process of it ending when it does."""
     prefix = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
     prefix += [] if os.geteuid() == 0 else ["--map-root-user"]
@@ -164,7 +180,7 @@ def run_isolated(command, folder, seconds=600, **environment):
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("this needs Linux namespaces, and `ip` from iproute2")
     home = {"HOME": str(folder), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    variables = {name: value for name, value in (_environment() | home | environment).items() if value is not None}
+    variables = {name: value for name, value in (environment() | home | changes).items() if value is not None}
     done = subprocess.run(
         [*prefix, *command], cwd=folder, env=variables, capture_output=True, text=True, timeout=seconds
     )

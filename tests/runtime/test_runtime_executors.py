@@ -18,7 +18,18 @@ from dfo_dist import Status
 from dfo_dist.runtime.folder import Folder
 from dfo_dist.runtime.programs import EvaluationFailed, run_program, workspace
 from dfo_dist.runtime.simulated import SimulatedExecutor
-from tests.runtime.support import Counted, Job, assert_ended, bowl, column, pids_in, tree_command, valley, wait_until
+from tests.runtime.support import (
+    Counted,
+    Job,
+    assert_ended,
+    bowl,
+    column,
+    is_running,
+    pids_in,
+    tree_command,
+    valley,
+    wait_until,
+)
 
 
 def test_a_seed_fixes_a_synchronous_run_wherever_it_runs(executor):
@@ -198,25 +209,36 @@ def test_results_are_recorded_while_the_solver_works(sampler):
     assert recorded == [1]
 
 
-def test_a_run_on_threads_spares_the_programs_of_another(tmp_path):
-    def patient(x):  # starts its program once both runs are under way, and lasts until the other has ended
-        wait_until((tmp_path / "both").exists)
-        script = "touch started; until [ -e over ]; do sleep 0.05; done"
-        return subprocess.run(["sh", "-c", script], cwd=tmp_path).returncode
+@pytest.mark.parametrize("where", ["inline", "threads"])
+def test_only_an_evaluations_own_processes_are_ended(where, sampler, tmp_path):
+    """A callback, a thread that has ended and another run each start one while an evaluation hangs."""
+    others, pids = [], tmp_path / "pids"
+
+    def start(x=None, **how):
+        others.append(process := subprocess.Popen(["sleep", "600"], **how))
+        return process
+
+    def meanwhile():
+        wait_until(lambda: len(pids_in(pids)) == 2)
+        start()
+        start(env={}, start_new_session=True)
 
     def hanging(x):
-        (tmp_path / "both").touch()
-        wait_until((tmp_path / "started").exists)
-        return subprocess.run(tree_command(tmp_path / "pids")).returncode
+        return bowl(x) if pids.exists() else os.system(f"(sleep 600 & echo $! >> {pids}); echo $$ >> {pids}; sleep 600")
 
-    options = {"max_evals": 1, "run_dir": False}
     with ThreadPoolExecutor(4) as pool:
-        first = pool.submit(dfo_dist.minimize, patient, [0], executor=pool, **options)
-        time.sleep(0.5)
-        assert dfo_dist.minimize(hanging, [0], executor=pool, timeout=2, **options).nfail == 1
-        (tmp_path / "over").touch()
-        assert first.result().fun == 0
-        assert_ended(pids_in(tmp_path / "pids"))
+        try:
+            other_run = pool.submit(dfo_dist.minimize, lambda x: start().wait(), [0], executor=pool, max_evals=1)
+            threading.Thread(target=meanwhile).start()
+            options = {"executor": pool if where == "threads" else where, "workers": 1, "max_evals": 3}
+            result = dfo_dist.minimize(hanging, [0], timeout=2, callback=start, **options)
+            assert column(result, "outcome") == ["timeout", "ok", "ok"]
+            assert_ended(pids_in(pids))
+            assert len(others) > 3 and all(is_running(process.pid) for process in others) and not other_run.done()
+        finally:
+            for process in others:
+                process.kill()
+                process.wait()
 
 
 def test_a_failed_training_job_is_reported_once_and_the_run_goes_on(sampler, caplog):

@@ -4,18 +4,22 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
+import socket
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pytest
 
 import dfo_dist
 from dfo_dist import Status
 from dfo_dist.runtime import journal
+from dfo_dist.runtime.folder import Folder
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from tests.runtime.support import Counted, Job, bowl, column, run_isolated, script, valley, wait_until
 
@@ -193,6 +197,42 @@ with sampling():
 assert result.nfev == 100 and result.history["x"].to_pylist()[:len(recorded)] == recorded
 """
     run_isolated(["python", "-c", source], tmp_path)
+
+
+def without_flock(*_):
+    raise OSError(524, "Unknown error 524")  # as on Cray DVS; Lustre gives ENOSYS, and NFS ENOLCK
+
+
+def test_without_flock_a_second_driver_is_still_kept_out(sampler, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", without_flock)
+    monkeypatch.setattr("dfo_dist.runtime.lock.LEASE", 3.0)
+
+    def intrude(x):
+        assert dfo_dist.load("run").alive
+        with pytest.raises(RuntimeError, match="Another driver"):
+            Folder("run").lock()
+        shutil.copy("run/lease", "lease")
+        raise StopIteration
+
+    assert fit(callback=intrude).status is Status.CALLBACK and not dfo_dist.load("run").alive
+    Path("run/lease").write_text(Path("lease").read_text().replace(socket.gethostname(), "elsewhere"))  # it was killed
+    assert fit(max_evals=8).nfev == 8
+
+
+def test_a_file_system_on_which_a_renamed_file_goes_stale(sampler, monkeypatch):
+    """As on GCS FUSE. Whatever has the file open when it is renamed can write no more."""
+    replace = os.replace
+
+    def replace_and_spoil(source, target):
+        with open(os.devnull) as stale:
+            for file in psutil.Process().open_files():
+                if file.path == str(source):
+                    os.dup2(stale.fileno(), file.fd)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", replace_and_spoil)
+    fit(max_evals=4)
+    assert fit(max_evals=8).nfev == len(pd.read_feather("run/history.arrow")) == 8
 
 
 KILLED = """
