@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,7 @@ from dfo_dist.runtime.simulated import SimulatedExecutor
 from dfo_dist.runtime.worker import judge
 
 ROOT = Path(__file__).parents[1]
+RAY_RELEASES = "2.52.0", "2.56.1"  # the oldest that is supported, and one between that and the installed one
 ENDLESS = {"seek_global": True, "noise": False, "settings": TrustRegionSettings(fruitless_restarts=10**6)}
 
 
@@ -214,13 +216,52 @@ def install(_):
         run([*pip, "uninstall", "--yes", "dfo-dist"])
 
 
-def child(*words, address="none"):
+def threads(arguments):
+    """The solver's seconds at n = 120 with every core busy: with no thread variables set, and on one thread."""
+    if arguments.child:
+        options = {"workers": 128, "max_evals": 1500, "run_dir": False}
+        with ThreadPoolExecutor(8) as pool:
+            executor = pool if arguments.child == "threads" else arguments.child
+            result = dfo_dist.minimize(rosenbrock, start(arguments.count or 120), executor=executor, **options)
+        print(result.timing.solver / result.nfev)
+        return
+    unset = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    settings = {"default": unset, "one": unset | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}}
+    busy = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(os.cpu_count())]
+    try:
+        for executor in "inline", "threads":
+            times = {name: [] for name in settings}
+            for name in list(settings) * 3:
+                words = "threads", "--count", str(arguments.count or 120)
+                process = child(*words, address=executor, env=settings[name], stdout=subprocess.PIPE)
+                times[name].append(1000 * float(process.communicate()[0]))
+            default, one = (np.median(times[name]) for name in settings)
+            print(f"{executor}: {default:.2f} ms an evaluation, and {one:.2f} on one thread: {default / one:.2f}x")
+    finally:
+        for process in busy:
+            process.kill()
+
+
+def releases(_):
+    """Run the tests of Ray with each release in turn, in place of the installed one."""
+    tests = [f"tests/runtime/test_runtime_{name}.py" for name in ("embedded", "ray", "nodes")]
+    tests.append("tests/runtime/test_cluster_files.py::test_the_slurm_script_on_two_nodes[mpi]")
+    for release in RAY_RELEASES:
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", release, f"ray=={release}"]
+        subprocess.run(pip, check=True)
+        print(f"Ray {release}:", flush=True)
+        env = os.environ | {"PYTHONPATH": os.path.abspath(release), "OMP_NUM_THREADS": "1"}
+        subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=ROOT, env=env)
+
+
+def child(*words, address="none", env=os.environ, **how):
     command = [sys.executable, "-m", "benchmarks.runtime", *words, "--child", address]
-    return subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    return subprocess.Popen(command, env={**env, "PYTHONPATH": str(ROOT)}, **how)
 
 
 def main():
-    commands = {command.__name__: command for command in (utilization, clock, throughput, resume, kills, install)}
+    listed = utilization, clock, throughput, resume, kills, install, threads, releases
+    commands = {command.__name__: command for command in listed}
     parser = argparse.ArgumentParser(
         description="\n".join(f"{name}: {command.__doc__}" for name, command in commands.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,

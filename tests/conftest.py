@@ -1,6 +1,8 @@
 """What all tests share: one Ray, on loopback."""
 
+import contextlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -16,5 +18,7 @@ def ray_cluster():
     """An embedded Ray with 8 logical CPUs, which runs in this process join. For another, use a subprocess."""
     from dfo_dist.runtime.ray_start import embedded
 
-    with embedded(8):
+    with contextlib.ExitStack() as stack:
+        with contextlib.chdir(Path(__file__).parents[1]):  # Ray's workers import from the folder that it started in
+            stack.enter_context(embedded(8))
         yield

@@ -16,7 +16,7 @@ from dfo_dist.runtime import ray_remote, worker
 from dfo_dist.runtime.executor import OVERTIME, TICK, Event, RealExecutor
 from dfo_dist.runtime.history import Evaluation
 from dfo_dist.runtime.options import Options
-from dfo_dist.runtime.ray_cluster import Cluster
+from dfo_dist.runtime.ray_cluster import Cluster, task_options
 from dfo_dist.runtime.ray_remote import Assignment, Begun
 from dfo_dist.runtime.ray_start import connected
 from dfo_dist.runtime.ray_trainer import RayTrainer
@@ -77,15 +77,7 @@ class RayExecutor(RealExecutor):
         if not embedded:
             self._parcel.add_sources()
         self._assignment = ray.put(Assignment(self._parcel, os.getcwd(), need))
-        shape: dict[str, Any] = {
-            "num_cpus": need.get("CPU", 0),
-            "num_gpus": need.get("GPU", 0),
-            "memory": need.get("memory"),
-            "resources": {name: amount for name, amount in need.items() if name not in ("CPU", "GPU", "memory")},
-            "max_retries": 0,
-            "max_calls": 0,  # by default a worker with a GPU would exit after each task
-            "enable_task_events": False,
-        }
+        shape = task_options(need)
         self._announcing: Any = ray.remote(**shape)(ray_remote.announce_and_evaluate)
         self._silent: Any = ray.remote(**shape)(ray_remote.evaluate)
         self._warm_up(ray.remote(**shape)(ray_remote.warm))
@@ -161,6 +153,8 @@ class RayExecutor(RealExecutor):
         report = None if task.announces or done.exception() else done.result()
         report = report or self._read(task, ended=True) or Report(Outcome.FAILED, "The worker gave no result.")
         self._brief = report.seconds is not None and report.seconds < BRIEF
+        if report.outcome is Outcome.OK:
+            self._trainer.evaluation_seconds = report.seconds or 0.0
         return self._landed(evaluation, _signed(report, task.begun))
 
     def _look_at_tasks(self) -> Iterator[Evaluation]:
@@ -206,6 +200,10 @@ class RayExecutor(RealExecutor):
         if isinstance(error, _LOSSES) or (begun is not None and not self._cluster.is_alive(begun.node)):
             self._cluster.refresh(now=True)
             return Report(Outcome.LOST, "Its node was lost.")
+        if isinstance(error, exceptions.OutOfMemoryError):  # Ray's victim is the newest task, and not the largest
+            return Report(
+                Outcome.LOST, "Ray ended it because its node was short of memory. `resources` can reserve some."
+            )
         if isinstance(error, exceptions.WorkerCrashedError):
             return Report(Outcome.FAILED, "The worker died: a segmentation fault, a call of exit, or a kill.")
         return Report(Outcome.FAILED, str(error)[: worker.ERROR_LENGTH])

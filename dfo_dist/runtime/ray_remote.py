@@ -1,7 +1,7 @@
 """The code of Ray's tasks and of its trainer actor. It imports little, so that a new worker is soon of use."""
 
 import contextlib
-import os
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,8 +13,10 @@ import ray
 from threadpoolctl import threadpool_limits
 
 from dfo_dist.runtime import worker
+from dfo_dist.runtime.programs import surroundings
 from dfo_dist.runtime.shipping import Parcel
-from dfo_dist.runtime.watchdog import marking, own_guard
+from dfo_dist.runtime.spawning import changed_environment
+from dfo_dist.runtime.watchdog import own_guard
 from dfo_dist.surrogates import TrainingJob
 
 WARMING = 0.05  # seconds for which a warming task holds its worker, so that the others of its wave need other workers
@@ -39,11 +41,10 @@ class Begun:
 
 
 def announce_and_evaluate(assignment: Assignment, x: bytes, best: float) -> Iterator[Begun | worker.Report]:
-    guard = own_guard()
-    with _surroundings(assignment), marking(guard.mark):
+    with _surroundings(assignment):
         objective = assignment.parcel.open()
         yield Begun(worker.name(), ray.get_runtime_context().get_node_id(), time.time())
-        report = worker.evaluate(objective, np.frombuffer(x), best, guard)
+        report = worker.evaluate(objective, np.frombuffer(x), best, own_guard())
     yield report
 
 
@@ -52,8 +53,7 @@ def evaluate(assignment: Assignment, x: bytes, best: float) -> Begun | worker.Re
 
 
 def warm(assignment: Assignment) -> str:
-    guard = own_guard()
-    with _surroundings(assignment), marking(guard.mark):
+    with _surroundings(assignment):
         assignment.parcel.open()
     time.sleep(WARMING)
     return worker.name()
@@ -65,15 +65,11 @@ def _surroundings(assignment: Assignment) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError):
             undo.enter_context(contextlib.chdir(assignment.folder))
-        if (cpus := int(assignment.need.get("CPU", 0))) > 1:
+        if (cpus := math.ceil(assignment.need.get("CPU", 0))) > 1:
             undo.enter_context(threadpool_limits(cpus))
         if "GPU" not in assignment.need:
-            name = "CUDA_VISIBLE_DEVICES"
-            if name in os.environ:
-                undo.callback(os.environ.update, {name: os.environ[name]})
-            else:
-                undo.callback(os.environ.pop, name, None)
-            os.environ[name] = ""
+            undo.enter_context(changed_environment({"CUDA_VISIBLE_DEVICES": ""}))
+        undo.enter_context(surroundings(own_guard(), cpus, whole_process=True))
         yield
 
 
@@ -85,12 +81,9 @@ class Trainer:
         self._memory: dict[str, Any] = {}
         self._device = "cuda" if ray.get_gpu_ids() and import_module("torch").cuda.is_available() else "cpu"
 
-    def describe(self) -> str:
-        hardware = "the GPU" if self._device == "cuda" else "the CPU"
-        unusable = " (its node has a GPU, but PyTorch cannot use it)" * bool(
-            self._device == "cpu" and ray.get_gpu_ids()
-        )
-        return f"on {hardware}, in a Ray actor at {worker.name()}{unusable}"
+    def describe(self) -> tuple[str, str]:
+        """The device, and where it is in words."""
+        return self._device, f"on the {'GPU' if self._device == 'cuda' else 'CPU'}, in a Ray actor at {worker.name()}"
 
     def train(self, job: TrainingJob) -> worker.Trained:
         first = worker.train(job, self._memory, self._device)

@@ -1,4 +1,4 @@
-"""The one trainer actor: starting it, moving it to a GPU when one comes, and replacing it when it dies."""
+"""The one trainer actor: starting it, holding a GPU only while that pays, and replacing it when it dies."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,10 @@ from dfo_dist.runtime.worker import Trained
 from dfo_dist.surrogates import TrainingJob
 
 GPU_PATIENCE = 60.0  # seconds for an actor to start on a GPU that looked free
+GPU_IDLE = 300.0  # seconds without a job for it, after which a GPU is given back: about what a new node takes to come
 GPU_DEATHS = 3  # after so many, training stays on the CPU
+SLOW_FIT = 1.0  # seconds on the CPU. Launching its kernels takes a GPU up to 0.4 s, so it gains little on less.
+HIDDEN_FIT = 0.5  # of an evaluation's time: a shorter fit is over before its model is needed
 ATTEMPTS = 2  # at one job: the actor may have died while idle, or the job may be what kills it
 
 
@@ -27,74 +30,105 @@ class _Actor:
         kind: Any = ray.remote(Trainer)
         self.handle = kind.options(num_cpus=0, max_restarts=0, **placement).remote()
         self.gpu, self.born = gpu, time.monotonic()
-        self.description: Future[str] = self.handle.describe.remote().future()
+        self.description: Future[tuple[str, str]] = self.handle.describe.remote().future()
 
     @property
     def started(self) -> bool:
         return self.description.done() and self.description.exception() is None
 
+    @property
+    def wastes_gpu(self) -> bool:
+        return self.gpu and self.started and self.description.result()[0] == "cpu"
+
 
 class RayTrainer:
-    """Nothing here blocks. `poll` moves things on, and `wake` is called when it has something to return."""
+    """Nothing here blocks. `poll` moves things on, and `wake` is called when it has something to return.
+
+    Only a job whose `uses_gpu` is true gets a GPU: one that is free, or from an autoscaler if the CPU is too slow.
+    """
 
     def __init__(self, cluster: Cluster, reserved_gpus: float, may_move: bool, wake: Callable[[], None]) -> None:
         self._cluster, self._wake = cluster, wake
         self._reserved_gpus = reserved_gpus  # for evaluations
         self._may_move = may_move  # a move loses the memory at a moment that no seed fixes
         self._actor: _Actor | None = None
-        self._candidate: _Actor | None = None  # waits for a GPU
+        self._candidate: _Actor | None = None  # waits for a GPU node
         self._job: TrainingJob | None = None
         self._answer: Future[Trained] | None = None
         self._attempts = self._deaths = self._gpu_deaths = 0
+        self._last_use: float | None = None  # of a job that could use a GPU
+        self._slow = self._unusable = False
         self._where = "on the CPU, in a Ray actor"
+        self.evaluation_seconds = 0.0
 
     def __str__(self) -> str:
-        return self._where + (f"; replaced {self._deaths} time(s)" if self._deaths else "")
+        unusable = "; a GPU was given back, since PyTorch cannot use it" * self._unusable
+        return self._where + unusable + (f"; replaced {self._deaths} time(s)" if self._deaths else "")
 
     def train(self, job: TrainingJob) -> None:
         self._job, self._attempts = job, 0
         if self._actor is not None:
-            self._send(self._actor)
+            self._send()
 
     def poll(self) -> Trained | None:
         """The answer to the job, once there is one."""
-        if self._actor is None:
-            self._actor = _Actor(self._wants_gpu() and ray.available_resources().get("GPU", 0) >= 1)
-        actor = self._actor
-        if actor.started and self._where != actor.description.result():
-            self._where = actor.description.result()
+        self._review_gpu()
+        if self._answer is None:
+            self._send()
+        actor = self._current()
+        if actor.started and self._where != actor.description.result()[1]:
+            self._where = actor.description.result()[1]
             log.info("Training runs %s.", self._where)
-        if actor.gpu and not actor.description.done() and time.monotonic() > actor.born + GPU_PATIENCE:
-            self._gpu_deaths += 1
-            self._replace(_Actor(gpu=False))
-        elif self._answer is None:
-            self._send(actor)
-        elif self._answer.done():
-            return self._receive(actor, self._answer)
-        return None
+        return self._receive(actor, self._answer) if self._answer is not None and self._answer.done() else None
 
     def close(self) -> None:
-        for actor in self._actor, self._candidate:
-            if actor is not None:
-                ray.kill(actor.handle)
+        self._drop_candidate()
+        self._replace(None)
 
-    def _wants_gpu(self) -> bool:
+    def _current(self) -> _Actor:
+        self._actor = self._actor or _Actor(gpu=False)
+        return self._actor
+
+    def _review_gpu(self) -> None:
+        """Give back a GPU that is unusable, idle or slow to come. A job that was sent there is sent again."""
+        actor, now = self._actor, time.monotonic()
+        if not self._unusable and any(each is not None and each.wastes_gpu for each in (actor, self._candidate)):
+            self._unusable = True
+            log.warning("The trainer was given a GPU that PyTorch cannot use, and gives it back.")
+        idle = self._may_move and self._last_use is not None and now > self._last_use + GPU_IDLE
+        if self._unusable or (idle and self._job is None):
+            self._drop_candidate()
+        if actor is not None and actor.gpu:
+            late = not actor.description.done() and now > actor.born + GPU_PATIENCE
+            self._gpu_deaths += late
+            if late or self._unusable or (idle and self._job is None):
+                self._attempts = 0
+                self._replace(None)
+
+    def _seek_gpu(self) -> None:
+        first, self._last_use = self._last_use is None, time.monotonic()
+        if (self._actor is not None and self._actor.gpu) or not (self._may_move or first) or not self._may_have_gpu():
+            return
+        if self._candidate is not None:
+            if self._candidate.description.done():
+                self._replace(self._candidate)
+                self._candidate = None
+        elif self._cluster.autoscales and self._may_move:  # even a free GPU is rented for as long as it is held
+            self._candidate = _Actor(gpu=True) if self._slow else None
+        elif ray.available_resources().get("GPU", 0) >= 1:
+            self._replace(_Actor(gpu=True))
+
+    def _may_have_gpu(self) -> bool:
         spare = not self._reserved_gpus or ray.cluster_resources().get("GPU", 0) >= self._reserved_gpus + 1
-        return spare and self._gpu_deaths < GPU_DEATHS
+        return spare and not self._unusable and self._gpu_deaths < GPU_DEATHS
 
-    def _may_gain_gpu(self) -> bool:
-        return self._cluster.may_have_gpus and self._wants_gpu()
-
-    def _send(self, actor: _Actor) -> None:
+    def _send(self) -> None:
         if self._job is None:
             return
-        if self._candidate is not None and self._candidate.description.done():
-            actor, self._candidate = self._candidate, None
-            self._replace(actor)
-        elif self._may_move and not actor.gpu and self._candidate is None and self._may_gain_gpu():
-            self._candidate = _Actor(gpu=True)  # only now, so that a method that trains nothing gets no GPU node
+        if _uses_gpu(self._job):
+            self._seek_gpu()
         self._attempts += 1
-        self._answer = actor.handle.train.remote(self._job).future()
+        self._answer = self._current().handle.train.remote(self._job).future()
         self._answer.add_done_callback(lambda _: self._wake())
 
     def _receive(self, actor: _Actor, answer: Future[Trained]) -> Trained | None:
@@ -110,10 +144,23 @@ class RayTrainer:
             if self._attempts < ATTEMPTS:
                 return self.poll()
             trained = Trained(None, "cpu", 0.0, error=str(error))
+        if _uses_gpu(self._job):
+            self._last_use = time.monotonic()
+            if not actor.gpu:
+                self._slow = trained.seconds > max(SLOW_FIT, HIDDEN_FIT * self.evaluation_seconds)
         self._job = None
         return trained
+
+    def _drop_candidate(self) -> None:
+        if self._candidate is not None:
+            ray.kill(self._candidate.handle)
+        self._candidate = None
 
     def _replace(self, successor: _Actor | None) -> None:
         if self._actor is not None:
             ray.kill(self._actor.handle)
         self._actor, self._answer = successor, None
+
+
+def _uses_gpu(job: TrainingJob | None) -> bool:
+    return bool(getattr(job, "uses_gpu", False))

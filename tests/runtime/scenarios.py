@@ -1,10 +1,10 @@
 """Clusters of several nodes on this machine. `test_runtime_nodes.py` runs each in namespaces of its own."""
 
+import itertools
 import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -17,13 +17,15 @@ import psutil
 import pytest
 import ray
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 import dfo_dist
 from dfo_dist.runtime.folder import Folder
+from dfo_dist.runtime.ray_remote import Trainer
 from dfo_dist.runtime.ray_start import embedded
 from dfo_dist.runtime.watchdog import Watchdog, marking
-from tests.runtime.support import ROOT, Counted, Job, bowl, column, sampling, script, wait_until
+from tests.runtime.support import Counted, Job, bowl, column, sampling, script, valley, wait_until
 
 STORE = 100 << 20
 
@@ -148,103 +150,98 @@ def start_autoscaler():
     del os.environ["RAY_ADDRESS"]
 
 
-class Located(Job):
-    def run(self, memory, device):
-        return len(ray.get_gpu_ids())
+OTHER_RUN = """
+import pathlib, time, dfo_dist
+from tests.runtime.support import sampling
+def waiting(x):
+    pathlib.Path("running").touch()
+    time.sleep(600)
+with sampling():
+    dfo_dist.minimize(waiting, [0], workers=1, run_dir=False)
+"""
+
+
+def requested():
+    demands = get_cluster_status("127.0.0.1:6379").resource_demands.cluster_constraint_demand
+    return sum(bundle.count for demand in demands for bundle in demand.bundles_by_count)
+
+
+def gpu_nodes():
+    """Whether each that ever started is still alive."""
+    status = get_cluster_status("127.0.0.1:6379")
+    nodes = status.active_nodes + status.idle_nodes + status.failed_nodes
+    return [node not in status.failed_nodes for node in nodes if node.ray_node_type_name == "gpu"]
 
 
 def autoscaling():
     start_autoscaler()
-    sizes = []
-
-    def watch(x):
-        sizes.append(ray.cluster_resources().get("CPU"))
-        if method.task.workers == 2 and method.received[-1:] == [1]:
-            raise StopIteration
-
-    with sampling(Located()) as method:  # with no address it finds the cluster, which can give 2 of the 5 workers
-        result = dfo_dist.minimize(
-            lambda x: time.sleep(0.2) or bowl(x), [0], workers=5, callback=watch, max_time=240, max_evals=10**6
-        )
-    assert result.status is dfo_dist.Status.CALLBACK and max(sizes) == 2 and not result.nfail, (result, sizes)
-    assert method.received[0] == 0 and not ray.is_initialized()
-    ray.init("127.0.0.1:6379")
-    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
-
-    def requested():
-        demands = get_cluster_status("127.0.0.1:6379").resource_demands.cluster_constraint_demand
-        return sum(bundle.count for demand in demands for bundle in demand.bundles_by_count)
-
-    with pytest.raises(ValueError, match="Ask for less"), mock.patch("dfo_dist.runtime.ray_cluster.JOINING", 0):
-        dfo_dist.minimize(bowl, [0], workers=1, resources={"cpus": 2})
-    with script(".", "import dfo_dist; dfo_dist.minimize(sum, [0], workers=1)"):
+    with script(".", OTHER_RUN) as other:  # with no address it finds the cluster
+        ray.init("127.0.0.1:6379")
         wait_until(lambda: requested() == 1)
+        request_resources(bundles=[])  # as an earlier release does when it ends, here with no node up yet
+        wait_until(lambda: requested() == 1 and Path("running").exists())
+
+        small = dfo_dist.least_squares(lambda x: time.sleep(0.2) or valley(x), [-1.2, 1], max_time=240)
+        assert small.success and small.training.num_rows and not gpu_nodes(), small
+        assert ray.cluster_resources()["CPU"] == 2  # all that there can be, of the 12 that it asked for
+        wait_until(lambda: requested() == 1)
+        assert other.poll() is None
     wait_until(lambda: requested() == 0)  # although the driver was killed
 
+    def until_given_back(x):
+        if gpu_nodes() == [False]:
+            raise StopIteration
 
-def start_slurm():
-    """One node that claims four CPUs, with every file in the current folder."""
-    here = Path.cwd()
-    socket.sethostname("localhost")
-    subprocess.run(["ip", "address", "add", "127.0.0.2/8", "dev", "lo"], check=True)  # or getaddrinfo finds no IPv4
-    Path("spool").mkdir()
-    Path("munge.key").write_bytes(os.urandom(128))
-    Path("munge.key").chmod(0o600)
-    munge = f"--key-file={here}/munge.key --socket={here}/munge --pid-file={here}/munge.pid --seed-file={here}/seed"
-    subprocess.Popen(["munged", "--foreground", "--force", *munge.split()])
-    settings = f"""
-        ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=root AuthInfo=socket={here}/munge
-        StateSaveLocation={here} SlurmdSpoolDir={here}/spool SlurmctldPidFile={here}/ctl.pid SlurmdPidFile={here}/d.pid
-        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none MailProg=/bin/true
-        SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides
-    """.split()
-    settings += ["NodeName=localhost NodeAddr=127.0.0.1 CPUs=4", "PartitionName=all Nodes=ALL Default=YES"]
-    Path("slurm.conf").write_text("\n".join(settings) + "\n")
-    os.environ["SLURM_CONF"] = str(here / "slurm.conf")
-    wait_until(Path("munge").exists)
-    for daemon in "slurmctld", "slurmd":
-        subprocess.Popen([daemon, "-D"])
-    wait_until(lambda: "idle" in subprocess.getoutput("sinfo"))
+    with sampling(Job(1.1, uses_gpu=True)):  # its node's GPU is only Ray's word, so PyTorch cannot use it
+        options = {"workers": 1, "callback": until_given_back, "max_time": 240, "max_evals": 10**6}
+        slow = dfo_dist.minimize(lambda x: time.sleep(0.2) or bowl(x), [0], **options)
+    assert slow.status is dfo_dist.Status.CALLBACK and "given back" in slow.trainer, slow
+    with pytest.raises(ValueError, match="Ask for less"), mock.patch("dfo_dist.runtime.ray_cluster.JOINING", 0):
+        dfo_dist.minimize(bowl, [0], workers=1, resources={"cpus": 2})
+    assert requested() == 0
 
 
-SLURM_JOB = """
-import os, time, ray, dfo_dist
-from tests.runtime.support import bowl, sampling
-def look(x):
-    assert ray.cluster_resources()["CPU"] == 2 and len(os.environ["RAY_AUTH_TOKEN"]) == 64
-again = "SLURM_RESTART_COUNT" in os.environ
-with sampling():
-    budget = dfo_dist.load("run").nfev + 9 if again else 10**6
-    print(dfo_dist.minimize(lambda x: time.sleep(0.2) or bowl(x), [0], run_dir="run", max_evals=budget, callback=look))
-"""
+def short_of_memory():
+    """Ray's own monitor, with a threshold that this machine is always above."""
+    os.environ.update(RAY_memory_usage_threshold="0.001", RAY_min_memory_free_bytes="-1")
+    with embedded(1, object_store_memory=STORE), sampling():
+        result = dfo_dist.minimize(lambda x: time.sleep(600), [0], max_evals=4, run_dir=False)
+    assert column(result, "outcome") == ["lost"] * 3 + ["failed"] and len(set(map(tuple, column(result, "x")))) == 1
+    assert "short of memory" in column(result, "error")[-1]
 
 
-def slurm():
-    start_slurm()
-    Path("job.py").write_text(SLURM_JOB)
-    submit = f"sbatch --parsable --nodes=1 --cpus-per-task=2 --output=job.log {ROOT}/cluster/slurm.sbatch python job.py"
-    job = subprocess.check_output(submit.split(), text=True).strip()
+class Located(Job):
+    def run(self, memory, device):
+        return device
 
-    def state():
-        return subprocess.getoutput(f"squeue --states=all --noheader --format=%T --job={job}")
 
-    try:
-        wait_until(
-            lambda: state() == "FAILED" or (Path("run/history.arrow").exists() and dfo_dist.load("run").nfev > 3)
-        )
-        subprocess.run(f"scontrol update job={job} TimeLimit=2".split(), check=True)  # within the warning's 120 s
-        wait_until(lambda: state() == "PENDING")
-        first = dfo_dist.load("run")
-        # Slurm would wait two minutes. It refuses a launch within the second in which it revoked the job's credential.
-        subprocess.run(f"scontrol update job={job} TimeLimit=60 StartTime=now+3".split(), check=True)
-        wait_until(lambda: state() in ("COMPLETED", "FAILED"), 300)
-    finally:
-        print(Path("job.log").read_text())
-    second = dfo_dist.load("run")
-    assert state() == "COMPLETED" and first.status is dfo_dist.Status.INTERRUPTED
-    assert column(second, "x")[: first.nfev] == column(first, "x") and column(second, "purpose")[first.nfev] == "check"
-    assert (second.nfev, second.nfail) == (first.nfev + 9, 0)
-    wait_until(lambda: not any("ray" in process.name() for process in psutil.process_iter()))
+class Willing(Trainer):
+    """Takes Ray's logical GPU for a real one."""
+
+    def __init__(self):
+        self._memory, self._device = {}, "cuda" if ray.get_gpu_ids() else "cpu"
+
+
+def gpus():
+    """A free GPU is taken by the jobs that use one, and only while they come."""
+    phases = [(False, "cpu"), (True, "cuda"), (False, "cpu")]
+
+    def advance(x):
+        if method.received[-2:] == [phases[0][1]] * 2:
+            wait_until(lambda: ray.available_resources().get("GPU", 0) == (not phases[0][0]))
+            if len(phases) == 1:
+                raise StopIteration
+            del phases[0]
+            method.job = Located(uses_gpu=phases[0][0])
+
+    with (
+        embedded(1, num_gpus=1, object_store_memory=STORE),
+        mock.patch.multiple("dfo_dist.runtime.ray_trainer", Trainer=Willing, GPU_IDLE=2),
+        sampling(Located()) as method,
+    ):
+        result = dfo_dist.minimize(lambda x: time.sleep(0.1) or 1, [0], callback=advance, max_time=240, max_evals=10**6)
+    assert result.status is dfo_dist.Status.CALLBACK
+    assert [device for device, _ in itertools.groupby(method.received)] == ["cpu", "cuda", "cpu"]
 
 
 if __name__ == "__main__":

@@ -10,15 +10,18 @@ import psutil
 import pytest
 
 import dfo_dist
-from dfo_dist.runtime.ray_start import _logical_cpus, available_cpus
-from tests.runtime.support import assert_ended, bowl, pids_in, run_isolated, script, wait_until
+from dfo_dist.runtime.allocation import Allocation, available_cpus
+from dfo_dist.runtime.ray_start import _logical_cpus
+from tests.runtime.support import assert_ended, bowl, environment, pids_in, run_isolated, script, wait_until
 
 PRIVATE = """
 import os, pathlib, psutil, signal, time, ray, dfo_dist
 listeners, variables = set(), dict(os.environ)
 def look(x):
     listeners.update(c.laddr.ip for c in psutil.net_connections() if c.status in ("LISTEN", "NONE"))
-    assert ray.cluster_resources()["CPU"] == 1
+    offered = ray.cluster_resources()
+    assert offered["CPU"] == 1 and offered["memory"] + offered["object_store_memory"] < 1.01 * (2000 << 20)
+    assert ray._raylet.get_authentication_mode() == ray._raylet.AuthenticationMode.TOKEN
 result = dfo_dist.minimize(lambda x: time.sleep(1) or x @ x, [1], workers=2, max_evals=3, callback=look, run_dir=False)
 assert result.nfev == 3 and not result.nfail and not ray.is_initialized()
 assert listeners and listeners <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}, listeners
@@ -30,6 +33,40 @@ for _ in range(600):
         break
     time.sleep(0.05)
 assert not others and not os.listdir(os.environ["TMPDIR"]), others
+"""
+
+REFUSED = """
+import psutil, pytest, ray, ray._private.node, dfo_dist
+del ray.{name}
+with pytest.raises(RuntimeError, match="cannot use Ray .* it lacks ray.{name}"):
+    dfo_dist.minimize(sum, [0], run_dir=False)
+assert not ray.is_initialized() and not psutil.Process().children()
+"""
+
+STALLED_AGENTS = """
+import sys, time
+if any(word.endswith(("agent.py", "agent/main.py")) for word in sys.orig_argv[:4]):
+    time.sleep(600)
+"""
+
+TWO_THREADS = """
+import os, threading, ray, dfo_dist
+from tests.runtime.support import bowl, wait_until
+def run(name, objective):
+    results[name] = dfo_dist.minimize(objective, [0], workers=1, max_evals=3, resources={"cpus": 0}, run_dir=False)
+def after(file, begun):
+    return lambda x: open(begun, "w").close() or wait_until(lambda: os.path.exists(file)) or bowl(x)
+results = {}
+first = threading.Thread(target=run, args=["first", after("second", "first")])
+second = threading.Thread(target=run, args=["second", after("ended", "second")])
+first.start()
+wait_until(lambda: os.path.exists("first"))
+second.start()
+first.join()
+wait_until(lambda: not os.path.exists(f"/proc/self/task/{first.native_id}"))
+open("ended", "w").close()
+second.join()
+assert [(result.nfev, result.nfail) for result in results.values()] == [(3, 0)] * 2 and not ray.is_initialized()
 """
 
 HANGING = """
@@ -62,15 +99,44 @@ def test_the_embedded_ray_is_private_keeps_to_its_allocation_and_leaves_nothing(
         "RAY_USAGE_STATS_REPORT_URL",
     ]
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "trace", "-e", "trace=connect,bind"]
-    settings = {"TMPDIR": str(temp), "SLURM_CPUS_ON_NODE": "1", **dict.fromkeys(unset)}
+    settings = {"TMPDIR": str(temp), "RAY_AUTH_MODE": "disabled", **dict.fromkeys(unset)}
+    settings |= {"SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "2000"}
     run_isolated([*trace, "python", "-c", PRIVATE], tmp_path, **settings)
     addresses = re.findall(r'connect\(.*?(?:inet_addr\(|AF_INET6, )"([^"]+)"', Path("trace").read_text())
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["_private.node.Node.start_api_server", "_private.ray_constants.ENABLE_RAY_CLUSTER", "_raylet.AuthenticationMode"],
+)
+def test_a_ray_that_cannot_be_made_private_is_not_started(name, tmp_path):
+    run_isolated(["python", "-c", REFUSED.format(name=name)], tmp_path)
+
+
+def test_a_run_outlasts_the_thread_that_started_ray_and_a_slow_start(tmp_path):
+    """Ray's agents, which its raylet awaits for 15 s, never come up here at all."""
+    Path("sitecustomize.py").write_text(STALLED_AGENTS)
+    run_isolated(["python", "-c", TWO_THREADS], tmp_path, PYTHONPATH=f"{tmp_path}:{environment()['PYTHONPATH']}")
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, None),
+        ({"CPUS_ON_NODE": 4}, Allocation(4, 0, 0)),
+        ({"CPUS_ON_NODE": 4, "MEM_PER_NODE": 1024, "GPUS": 8, "GPUS_ON_NODE": 2}, Allocation(4, 2, 1 << 30)),
+        ({"CPUS_ON_NODE": 4, "MEM_PER_GPU": 512, "GPUS_ON_NODE": 2}, Allocation(4, 2, 1 << 30)),
+    ],
+)
+def test_an_allocation_is_this_nodes_share(variables, expected, monkeypatch):
+    monkeypatch.setattr("os.environ", {f"SLURM_{name}": str(value) for name, value in variables.items()})
+    assert Allocation.here() == expected
+
+
 def test_more_workers_than_cpus_share_them_only_on_request(monkeypatch):
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
-    monkeypatch.setattr("ray._private.utils.get_num_cpus", lambda: 1)
+    monkeypatch.setattr("dfo_dist.runtime.allocation.usable_cpus", lambda: 1)
     assert available_cpus() == _logical_cpus(None, {"CPU": 1}) == _logical_cpus(4, {"CPU": 2}) == 1
     assert _logical_cpus(4, {"CPU": 1}) == 4 and _logical_cpus(1000, {"CPU": 1}) <= 32
 
