@@ -1,4 +1,10 @@
-# A cluster on AWS, with spot workers that scale to zero. From the repository's root:
+# A cluster on AWS, with spot workers that scale to zero. Replace AMI by your region's current GPU base image, which
+# has Docker and an NVIDIA driver that today's PyTorch can use. This prints its id:
+#
+#   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text \
+#       --name /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+#
+# Then, from the repository's root:
 #
 #   ray up cluster/aws.yaml
 #   ray exec cluster/aws.yaml 'cd project && python calibrate.py'   # with run_dir="/runs/calibration"
@@ -22,8 +28,11 @@ rsync_filter: [.gitignore]
 rsync_exclude: ["**/.git"]
 initialization_commands:
   - sudo install -d -o 1000 /home/ubuntu/runs
-setup_commands:
-  - pip install ~/project
+setup_commands: []
+head_setup_commands:
+  - pip install ~/project boto3
+worker_setup_commands:
+  - sh ~/project/cluster/install-worker.sh
 
 head_start_ray_commands:
   - ray stop  # this container's own, when `ray up` is run again
@@ -47,24 +56,29 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      ImageId: &image AMI
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 256, VolumeType: gp3}
+          Ebs: {VolumeSize: 128, VolumeType: gp3}
   cpu:
     min_workers: 0
     max_workers: 16
     resources: {CPU: 16}
     node_config:
       InstanceType: c6i.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk
-  gpu:  # for the trainer; without this type it trains on the head
+  gpu:  # started only for fits that are slow on the head
     min_workers: 0
     max_workers: 1
     resources: {CPU: 0, GPU: 1}
+    worker_setup_commands:
+      - pip install ~/project
     docker:
       worker_image: rayproject/ray:2.61.0-py312-gpu
     node_config:
       InstanceType: g5.xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       BlockDeviceMappings: *disk

@@ -22,8 +22,11 @@ rsync_filter: [.gitignore]
 rsync_exclude: ["**/.git"]
 initialization_commands:
   - sudo install -d -o 1000 /home/ubuntu/runs
-setup_commands:
-  - pip install ~/project
+setup_commands: []
+head_setup_commands:
+  - pip install ~/project google-api-python-client
+worker_setup_commands:
+  - sh ~/project/cluster/install-worker.sh
 
 head_start_ray_commands:
   - ray stop  # this container's own, when `ray up` is run again
@@ -71,10 +74,12 @@ available_node_types:
         instanceTerminationAction: DELETE
         onHostMaintenance: TERMINATE
         automaticRestart: false
-  gpu:  # for the trainer; without this type it trains on the head
+  gpu:  # started only for fits that are slow on the head
     min_workers: 0
     max_workers: 1
     resources: {CPU: 0, GPU: 1}
+    worker_setup_commands:
+      - pip install ~/project
     docker:
       worker_image: rayproject/ray:2.61.0-py312-gpu
     node_config:
@@ -83,13 +88,10 @@ available_node_types:
       scheduling: *spot
       guestAccelerators:
         - {acceleratorType: nvidia-tesla-t4, acceleratorCount: 1}
-      metadata:
-        items:
-          - {key: install-nvidia-driver, value: "True"}
       disks:
         - boot: true
           autoDelete: true
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 100
-            sourceImage: projects/deeplearning-platform-release/global/images/family/common-gpu  # any with Docker and CUDA
+            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580

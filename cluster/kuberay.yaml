@@ -1,4 +1,4 @@
-# A run on Kubernetes, with KubeRay 1.5.1 or later. Set the image (see Dockerfile) and the entrypoint, then:
+# A run on Kubernetes, with KubeRay 1.5.1 or later. Set the images (see Dockerfile) and the entrypoint, then:
 #
 #   kubectl apply -f cluster/kuberay.yaml
 #
@@ -61,11 +61,11 @@ spec:
             restartPolicy: Never
             containers:
               - name: worker
-                image: *image
+                image: REGISTRY/dfo-dist-worker:latest
                 resources:
                   requests: {cpu: "8", memory: 16Gi}
                   limits: {cpu: "8", memory: 16Gi}
-      - groupName: gpu  # for the trainer; without this group it trains on the head
+      - groupName: gpu  # started only for fits that are slow on the head
         replicas: 0
         minReplicas: 0
         maxReplicas: 1

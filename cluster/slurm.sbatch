@@ -19,8 +19,9 @@
 set -euo pipefail
 : "${1:?Give the command to run, as in: sbatch slurm.sbatch python calibrate.py}"
 most_restarts=${DFO_DIST_RESTARTS:-20}
+join_seconds=${DFO_DIST_JOIN_SECONDS:-600}
 
-driver="" expiring=""
+driver="" step="" expiring=""
 on_time_limit() {
     expiring=1
     [[ -z $driver ]] || kill -TERM "$driver" || true
@@ -32,51 +33,49 @@ RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled:
 
 host=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
-read -r ip port client_port < <(python -c '
+RAY_ADDRESS=$(python -c '
 import socket, sys
-ip = socket.gethostbyname(sys.argv[1])
-print(ip, *(free.getsockname()[1] for free in [socket.create_server((ip, 0)) for _ in range(2)]))' "$host")
-export RAY_ADDRESS=$ip:$port
+print(*socket.create_server((socket.gethostbyname(sys.argv[1]), 0)).getsockname(), sep=":")' "$host")
+export RAY_ADDRESS
 
 # Short, because it holds sockets. Each node makes a folder of this name on its own disk.
 temp=$(mktemp -d /tmp/ray-XXXXXX)
-trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$temp"' EXIT  # this job's processes, and no others
+end_ray() {  # this job's processes, and no others
+    set +e
+    [[ -z $step ]] || { kill -USR2 "$step" && timeout 30 tail --pid="$step" -f /dev/null; } 2>/dev/null
+    jobs -p | xargs kill 2>/dev/null
+    wait
+    rm -rf "$temp"
+}
+trap end_ray EXIT
 
-# Free ports, so that jobs can share a node. Results are small, and so is the object store.
-common=(--block --disable-usage-stats --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0
-        --object-store-memory=500000000)
+# Each node offers this job's CPUs, GPUs and memory, and not the whole machine's.
+node=(python -m dfo_dist.runtime.ray_node "$RAY_ADDRESS" "$temp")
 
-# With gRPC installed the head also starts a Ray Client server, on a fixed port unless told. Without, it takes no port.
-client=""
-if python -c 'import grpc' 2>/dev/null; then client=--ray-client-server-port=$client_port; fi
-
-# Ray would count the whole machine's CPUs, so each node is told its share.
-# The empty file in the head's home stops it from asking cloud metadata servers where it is.
-echo '{}' >"$temp/ray_bootstrap_config.yaml"
-PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$temp env -u RAY_ADDRESS \
-    ray start --head --node-ip-address="$ip" --port="$port" ${client:+"$client"} \
-    --num-cpus="$SLURM_CPUS_ON_NODE" --include-dashboard=false --temp-dir="$temp" "${common[@]}" \
-    >"$temp/head.log" 2>&1 &
-until grep -qs "runtime started" "$temp/head.log"; do
+"${node[@]}" --head >"$temp/head.log" 2>&1 &
+until grep -qs "Ray has started" "$temp/head.log"; do
     kill -0 $! || { cat "$temp/head.log"; exit 1; }
     sleep 1
 done
 
-# If one of the other nodes fails, the rest go on.
-if (( others = SLURM_JOB_NUM_NODES - 1 )); then
-    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-        --export=ALL --no-kill --kill-on-bad-exit=0 --wait=0 \
-        bash -c 'mkdir -p -m 700 "$0" && exec ray start --address="$RAY_ADDRESS" --num-cpus="$SLURM_CPUS_ON_NODE" "$@"' \
-        "$temp" "${common[@]}" &
-fi
-
-# A slow node can still join later.
-python -c '
-import ray, sys, time
+# The step spans the whole job, since Slurm gives a step the job's totals, such as --gpus. Its task on this node ends at
+# once. Once the run has begun, the rest go on if a node fails.
+if (( SLURM_JOB_NUM_NODES > 1 )); then
+    srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+        --whole --cpu-bind=none --mpi=none --export=ALL --no-kill --kill-on-bad-exit=0 --wait=0 \
+        bash -c '[[ $SLURMD_NODENAME == "$0" ]] || { mkdir -p -m 700 "$1" && shift && exec "$@"; }' \
+        "$SLURMD_NODENAME" "$temp" "${node[@]}" &
+    step=$!
+    python -c '
+import psutil, ray, sys, time
+nodes, step, seconds = map(int, sys.argv[1:])
 ray.init(logging_level="error")
-deadline = time.monotonic() + 120
-while len(ray.nodes()) < int(sys.argv[1]) and time.monotonic() < deadline:
-    time.sleep(0.5)' "$SLURM_JOB_NUM_NODES"
+deadline = time.monotonic() + seconds
+while (joined := sum(node["Alive"] for node in ray.nodes())) < nodes:
+    if time.monotonic() > deadline or not psutil.pid_exists(step):
+        sys.exit(f"Only {joined} of the {nodes} nodes joined Ray, so the job ends.")
+    time.sleep(0.5)' "$SLURM_JOB_NUM_NODES" "$step" "$join_seconds"
+fi
 
 status=0
 if [[ -z $expiring ]]; then

@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from importlib.resources import files
 
 import botocore.session
@@ -15,7 +17,7 @@ import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from tests.runtime.support import ROOT, run_isolated
+from tests.runtime.support import NO_THREAD_VARIABLES, ROOT, run_isolated
 
 CLUSTER = ROOT / "cluster"
 KUBERAY_FIELDS = {  # those in use, checked against KubeRay's API reference: its CRD is in no Python package
@@ -36,6 +38,9 @@ def launcher(name):
     head = kinds.pop(config["head_node_type"])
     assert config["auth_mode"] == "token" and "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert [kind["min_workers"] for kind in kinds.values()] == [0, 0]
+    for kind in kinds.values():  # only the GPU's node installs PyTorch
+        commands = kind.get("worker_setup_commands", config["worker_setup_commands"])
+        assert any("install-worker.sh" in command for command in commands) != ("GPU" in kind["resources"])
     return config["provider"], head["node_config"], [kind["node_config"] for kind in kinds.values()]
 
 
@@ -44,6 +49,7 @@ def test_the_aws_file_is_valid_for_ray_and_for_ec2():
     shape = botocore.session.Session().get_service_model("ec2").operation_model("RunInstances").input_shape
     for node in head, *workers:
         botocore.validate.validate_parameters({**node, "MinCount": 1, "MaxCount": 1}, shape)
+        assert node["ImageId"]  # or Ray picks one whose driver is too old for PyTorch
         assert node["InstanceType"] in shape.members["InstanceType"].enum and "SecurityGroupIds" not in node
     assert all(node["InstanceMarketOptions"] == {"MarketType": "spot"} for node in workers)
     assert "InstanceMarketOptions" not in head and "security_group" not in provider
@@ -90,12 +96,17 @@ def test_the_dockerfile_copies_what_exists_and_all_files_name_one_ray():
     dockerfile = (CLUSTER / "Dockerfile").read_text()
     sources = [word for line in re.findall(r"^COPY (?:--\S+ )?(.*) \S+$", dockerfile, re.M) for word in line.split()]
     assert "dfo_dist" in sources and all((ROOT / source).exists() for source in sources)
-    texts = [path.read_text() for path in CLUSTER.iterdir() if path.suffix != ".sbatch"]
+    texts = [path.read_text() for path in CLUSTER.iterdir() if path.suffix not in (".sbatch", ".sh")]
     assert len({re.search(r"\b2\.\d+\.\d+", text)[0] for text in texts}) == 1
 
 
+def test_a_worker_needs_no_pytorch():
+    source = "import sys, dfo_dist.runtime.ray_remote, dfo_dist.simulators; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", source], cwd=ROOT).returncode == 0
+
+
 @pytest.mark.skipif(not shutil.which("slurmctld") or os.geteuid() != 0, reason="this needs root, slurm-wlm and munge")
-def test_the_slurm_script_requeues_at_the_time_limit_and_resumes(tmp_path):
-    run_isolated(
-        ["unshare", "--uts", "python", ROOT / "tests/runtime/scenarios.py", "slurm"], tmp_path, RAY_ADDRESS=None
-    )
+@pytest.mark.parametrize("scenario", ["mpi", "failing_and_requeued"])
+def test_the_slurm_script_on_two_nodes(scenario, tmp_path):
+    command = ["unshare", "--uts", "python", ROOT / "tests/runtime/slurm_scenarios.py", scenario]
+    run_isolated(command, tmp_path, RAY_ADDRESS=None, **NO_THREAD_VARIABLES)
