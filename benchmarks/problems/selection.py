@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import importlib.resources
-import json
 import re
 import warnings
 from typing import Any
@@ -11,10 +10,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares, minimize
 
+from benchmarks.peers.stopping import LeastSquares, Memo
 from benchmarks.problems.calibrations import MODELS, calibration
 from benchmarks.problems.cutest import GroupSum
 from benchmarks.problems.nist import regressions
-from benchmarks.problems.problem import CATALOGUE, Problem, checksum, generator
+from benchmarks.problems.problem import Problem, checksum, generator, update_catalogue
+from benchmarks.problems.simulations import note_least, simulation
+from benchmarks.problems.simulations.calibration import Calibration
 from dfo_dist.surrogates import Array
 
 SIZES = range(2, 13)
@@ -44,7 +46,23 @@ def select() -> None:
         if start - f_star > 1e-8 * abs(start) and abs(x).max() < RUNAWAY * max(1, abs(problem.x0).max()):
             family[name] = {"f_star": f_star, "polynomial": _is_polynomial(problem)}
     found["calibrations"] = {name: {"f_star": _lowest(calibration(name, np.nan))[0]} for name in MODELS}
-    CATALOGUE.write_text(json.dumps(found, indent=1, sort_keys=True) + "\n")
+    update_catalogue(found)
+
+
+def find_least(name: str) -> None:
+    """Catalogue the least χ² that SciPy finds for a simulation, from its start and from its true parameters."""
+    problem = simulation(name)
+    local, least = _fit(problem, problem.x0, "dogbox"), _fit(problem, problem.truth, "trf")
+    note_least(problem, min(local, least))
+    print(f"{name}: χ² from {problem.value(problem.x0):.6g} to {local:.6g}, and {least:.6g} from the truth", flush=True)
+
+
+def _fit(problem: Calibration, start: Array, method: str) -> float:
+    """With wide central differences, since the outputs are rounded."""
+    for step in 3e-2, 1e-2:
+        course = LeastSquares(method, "log ratios", False, step).run(Memo(problem), 1e-5, True, start)["one batch"]
+        start = course.x
+    return course.value
 
 
 def _candidates() -> list[str]:
