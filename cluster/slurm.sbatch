@@ -49,6 +49,9 @@ end_ray() {  # this job's processes, and no others
 }
 trap end_ray EXIT
 
+# Ray's step holds every CPU, so any later srun must share them, or it would wait for ever.
+export SLURM_OVERLAP=1
+
 # Each node offers this job's CPUs, GPUs and memory, and not the whole machine's.
 node=(python -m dfo_dist.runtime.ray_node "$RAY_ADDRESS" "$temp")
 
@@ -61,8 +64,8 @@ done
 # The step spans the whole job, since Slurm gives a step the job's totals, such as --gpus. Its task on this node ends at
 # once. Once the run has begun, the rest go on if a node fails.
 if (( SLURM_JOB_NUM_NODES > 1 )); then
-    srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
-        --whole --cpu-bind=none --mpi=none --export=ALL --no-kill --kill-on-bad-exit=0 --wait=0 \
+    env -u SLURM_OVERLAP srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+        --whole --cpu-bind=none --mpi=none --export=ALL,SLURM_OVERLAP=1 --no-kill --kill-on-bad-exit=0 --wait=0 \
         bash -c '[[ $SLURMD_NODENAME == "$0" ]] || { mkdir -p -m 700 "$1" && shift && exec "$@"; }' \
         "$SLURMD_NODENAME" "$temp" "${node[@]}" &
     step=$!

@@ -26,6 +26,8 @@ class Allocation:
 
         cpus, gpus = number("CPUS_ON_NODE"), number("GPUS_ON_NODE")
         memory = number("MEM_PER_NODE") or number("MEM_PER_CPU") * cpus or number("MEM_PER_GPU") * gpus
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:  # Ray refuses to offer more than it sees
+            gpus = min(gpus, len(visible.replace(",", " ").split()))
         return cls(cpus, gpus, memory * MEBIBYTE) if cpus else None
 
     def ray_options(self) -> dict[str, int]:

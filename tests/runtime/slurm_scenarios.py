@@ -33,7 +33,7 @@ def start_slurm():
     settings = f"""
         ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=root AuthInfo=socket={here}/munge
         StateSaveLocation={here} SlurmdSpoolDir={here}/%n SlurmctldPidFile={here}/ctl.pid SlurmdPidFile={here}/%n.pid
-        ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=pmix MailProg=/bin/true GresTypes=gpu
+        ProctrackType=proctrack/linuxproc TaskPlugin=task/affinity MpiDefault=pmix MailProg=/bin/true GresTypes=gpu
         SelectType=select/cons_tres SelectTypeParameters=CR_CPU_Memory SlurmdParameters=config_overrides
         SchedulerParameters=sched_interval=1,batch_sched_delay=0 MessageTimeout=60
     """.split()
@@ -74,21 +74,23 @@ class Job:
 
 
 def plume(launcher):
-    """The example, with each rank noting its evaluation, its node, its rank and its CPUs."""
+    """The example, with each rank noting its evaluation, its node, its rank, its threads and its CPUs."""
     from dfo_dist.cli.problem import Problem
 
     shutil.copytree("plume", launcher)
-    note = f"echo $PWD $(hostname) $PMIX_RANK $(nproc --ignore=0) >> {Path.cwd()}/{launcher}.ranks; exec $0 $@"
+    facts = "$PWD $(hostname) $PMIX_RANK $OMP_NUM_THREADS $(env -u OMP_NUM_THREADS nproc)"
+    note = f"echo {facts} >> {Path.cwd()}/{launcher}.ranks; exec $0 $@"
     path = Path(launcher, "plume.toml")
-    words = [launcher, "env", "-u", "OMP_NUM_THREADS", "sh", "-c", note]
+    words = [launcher, "sh", "-c", note]
     path.write_text(path.read_text().replace('["mpirun"', json.dumps(words)[:-1]))
     problem = Problem.read(path)
     result = problem.simulation.optimize(**problem.options)
     print(launcher, result, sep="\n")
     assert result.success and not result.nfail and result.x == pytest.approx([800, 0.08], rel=0.01), result.message
     ranks = [line.split() for line in Path(f"{launcher}.ranks").read_text().splitlines()]
-    assert {rank for _, _, rank, _ in ranks} == {"0", "1"} and max(Counter(rank[0] for rank in ranks).values()) == 2
-    assert {int(cpus) for *_, cpus in ranks} == {len(os.sched_getaffinity(0))}  # none is bound to the first cores
+    assert max(Counter(rank[0] for rank in ranks).values()) == 2
+    unbound = str(len(os.sched_getaffinity(0)))  # and not on the first cores
+    assert {tuple(rank[2:]) for rank in ranks} == {("0", "1", unbound), ("1", "1", unbound)}, ranks
     history = result.history.to_pandas()
     done = history[history.outcome == "ok"]
     for node in NODES:  # each node ran its own evaluations' ranks, two evaluations at once
@@ -120,9 +122,12 @@ def mpi_job():
         return run_program(["sh", "-c", " & ".join(f"{launcher} sh -c '{ranks}'" for launcher in launchers)])
 
     def gpus_seen(x):
-        seen = subprocess.check_output(["srun", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"], text=True).strip()
+        seen = subprocess.check_output(["srun", "printenv", "CUDA_VISIBLE_DEVICES"], text=True).strip()
         assert seen == os.environ["CUDA_VISIBLE_DEVICES"], (seen, os.environ["CUDA_VISIBLE_DEVICES"])
         return 0
+
+    def on_every_node(x):
+        return len(set(subprocess.getoutput("srun -N2 -n2 --gres=none --mpi=none hostname").split()) & set(NODES))
 
     with sampling():
         hung = dfo_dist.minimize(hang, [0], os.path.abspath("pids"), resources={"cpus": 2}, max_evals=4, timeout=10)
@@ -132,6 +137,7 @@ def mpi_job():
         for gpus in 0, 1:
             seen = dfo_dist.minimize(gpus_seen, [0], resources={"gpus": gpus}, max_evals=4)
             assert column(seen, "outcome") == ["ok"] * 4, column(seen, "error")
+        assert dfo_dist.minimize(on_every_node, [0], resources={"cpus": 0}, max_evals=1, timeout=60).fun == 2
 
 
 def requeued_job():

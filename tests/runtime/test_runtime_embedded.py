@@ -134,6 +134,13 @@ def test_an_allocation_is_this_nodes_share(variables, expected, monkeypatch):
     assert Allocation.here() == expected
 
 
+@pytest.mark.parametrize(("visible", "gpus"), [("", 0), ("1", 1), ("0,1,2,3", 2)])
+def test_a_job_offers_no_gpu_that_is_hidden_from_it(visible, gpus, monkeypatch):
+    variables = {"SLURM_CPUS_ON_NODE": "4", "SLURM_GPUS_ON_NODE": "2", "CUDA_VISIBLE_DEVICES": visible}
+    monkeypatch.setattr("os.environ", variables)
+    assert Allocation.here().ray_options()["num_gpus"] == gpus
+
+
 def test_more_workers_than_cpus_share_them_only_on_request(monkeypatch):
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
     monkeypatch.setattr("dfo_dist.runtime.allocation.usable_cpus", lambda: 1)

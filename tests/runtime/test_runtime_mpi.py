@@ -25,8 +25,11 @@ def test_mpirun_without_ray(tmp_path):
 
 
 def ranks_are_counted_and_unbound(x):
-    cpus = subprocess.check_output(["mpirun", "nproc"], text=True).split()
-    assert cpus == [str(len(os.sched_getaffinity(0)))] * 3, cpus
+    """They share the evaluation's threads, unless the user has chosen a number."""
+    shown = "sh -c 'echo $OMP_NUM_THREADS $(env -u OMP_NUM_THREADS nproc)'"
+    for launcher, threads in ("mpirun", "111"), ("mpiexec -np 1", "3"), ("OMP_NUM_THREADS=2 mpirun -n 2", "22"):
+        seen = subprocess.getoutput(f"{launcher} {shown}").splitlines()
+        assert seen == [f"{count} {len(os.sched_getaffinity(0))}" for count in threads], (launcher, seen)
     return 0
 
 
