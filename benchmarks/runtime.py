@@ -1,6 +1,7 @@
 """The runtime's figures: `python -m benchmarks.runtime NAME`. docs/ray.md and docs/journal.md describe them."""
 
 import argparse
+import hashlib
 import importlib.metadata
 import itertools
 import os
@@ -216,27 +217,40 @@ def install(_):
         run([*pip, "uninstall", "--yes", "dfo-dist"])
 
 
+def computing(x):
+    hashlib.pbkdf2_hmac("sha256", x.tobytes(), b"", 50_000)  # some milliseconds of C code, without the GIL
+    return rosenbrock(x)
+
+
+THREAD_CASES = {
+    "inline": ("inline", rosenbrock),
+    "threads that wait": ("threads", partial(rosenbrock, seconds=lambda x: min(log_normal(0, x) / 2, 1))),
+    "threads that compute": ("threads", computing),
+}
+
+
 def threads(arguments):
     """The solver's seconds at n = 120 with every core busy: with no thread variables set, and on one thread."""
     if arguments.child:
-        options = {"workers": 128, "max_evals": 1500, "run_dir": False}
-        with ThreadPoolExecutor(8) as pool:
-            executor = pool if arguments.child == "threads" else arguments.child
-            result = dfo_dist.minimize(rosenbrock, start(arguments.count or 120), executor=executor, **options)
+        executor, objective = THREAD_CASES[arguments.child]
+        options = {"workers": 64, "max_evals": 500, "run_dir": False}
+        with ThreadPoolExecutor(64) as pool:
+            executor = pool if executor == "threads" else executor
+            result = dfo_dist.minimize(objective, start(arguments.count or 120), executor=executor, **options)
         print(result.timing.solver / result.nfev)
         return
     unset = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     settings = {"default": unset, "one": unset | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}}
     busy = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(os.cpu_count())]
     try:
-        for executor in "inline", "threads":
+        for case in THREAD_CASES:
             times = {name: [] for name in settings}
             for name in list(settings) * 3:
                 words = "threads", "--count", str(arguments.count or 120)
-                process = child(*words, address=executor, env=settings[name], stdout=subprocess.PIPE)
+                process = child(*words, address=case, env=settings[name], stdout=subprocess.PIPE)
                 times[name].append(1000 * float(process.communicate()[0]))
             default, one = (np.median(times[name]) for name in settings)
-            print(f"{executor}: {default:.2f} ms an evaluation, and {one:.2f} on one thread: {default / one:.2f}x")
+            print(f"{case}: {default:.2f} ms an evaluation, and {one:.2f} on one thread: {default / one:.2f}x")
     finally:
         for process in busy:
             process.kill()

@@ -20,6 +20,7 @@ VARIABLES_PER_THREAD = 100  # on smaller matrices, threads cost more than they s
 CPUS_PER_THREAD = 2  # a core often counts as two CPUs, and the load can rise during a step
 SATURATED = 0.5  # idle CPUs, below which this process's own share says nothing about what it could get
 WINDOW = 0.25  # seconds at least between two looks at the load, which the kernel counts in hundredths
+WAITING = 0.02  # of its time on the CPU, below which an objective only waits, as for a server or a batch job
 
 
 @contextmanager
@@ -27,17 +28,45 @@ def solver_threads(variables: int, repeatable: bool = False) -> Iterator[None]:
     """Use no more BLAS threads than the problem's size and the free CPUs can keep busy. It may be nested.
 
     Rounding depends on the number of threads, so a `repeatable` run has one. While an objective computes in this
-    process, its threads are left as they are.
+    process, its threads are left as they are, and so are the solver's.
     """
     useful = 1 if repeatable else variables // VARIABLES_PER_THREAD
     count = max(min(useful, int(_load.free_cpus() / CPUS_PER_THREAD)), 1) if useful > 1 else 1
-    with _blas.computing(False), _blas.limited(count):
+    with objective_waits(), _blas.limited(count):
         yield
 
 
-def objective_computes(computes: bool = True) -> AbstractContextManager[None]:
-    """This thread runs an objective; or, with False, that objective only waits for a program."""
-    return _blas.computing(computes)
+@dataclass
+class Effort:
+    """Seconds that a run's finished evaluations took in this process: on the clock, and on their threads' CPU."""
+
+    clock: float = 0.0
+    cpu: float = 0.0
+
+    @property
+    def only_waits(self) -> bool:
+        return self.cpu < WAITING * self.clock
+
+
+@contextmanager
+def objective_runs(effort: Effort) -> Iterator[None]:
+    """This thread evaluates an objective, whose threads no solver changes.
+
+    Nothing shows when an objective sleeps or waits for a server. So if it has done little else, and other processes
+    leave no room for BLAS's threads anyway, it does not hold off the solver's limit.
+    """
+    with _blas.running(effort):
+        clock, cpu = time.monotonic(), time.thread_time()
+        try:
+            yield
+        finally:
+            effort.cpu += time.thread_time() - cpu
+            effort.clock += time.monotonic() - clock
+
+
+def objective_waits() -> AbstractContextManager[None]:
+    """If this thread runs an objective, that computes nothing meanwhile."""
+    return _blas.running(None)
 
 
 @cache
@@ -64,25 +93,36 @@ class Usage:
         idle = [each.idle + getattr(each, "iowait", 0) for cpu, each in enumerate(times) if cpu in allowed]
         return cls(len(idle), time.monotonic(), sum(idle), time.process_time())
 
-    def free_since(self, earlier: "Usage", usable: int) -> float:
+    def left_since(self, earlier: "Usage", usable: int) -> float:
         """How many of `usable` CPUs other processes left. All of their work counts against a container's quota."""
-        seconds = self.clock - earlier.clock
-        idle, own = (self.idle - earlier.idle) / seconds, (self.own - earlier.own) / seconds
-        return 0.0 if idle < SATURATED else max(usable - max(self.cpus - idle - own, 0), 0)
+        others = self.cpus - (self.idle - earlier.idle + self.own - earlier.own) / (self.clock - earlier.clock)
+        return max(usable - max(others, 0), 0)
+
+    def free_since(self, earlier: "Usage", usable: int) -> float:
+        """Those that were left, unless this process had to compete for them."""
+        saturated = self.idle - earlier.idle < SATURATED * (self.clock - earlier.clock)
+        return 0.0 if saturated else self.left_since(earlier, usable)
 
 
 class _Load:
+    """On average between the last two looks, which takes in the evaluations between two steps."""
+
     def __init__(self) -> None:
-        self._last: Usage | None = None
-        self._free = 0.0
+        self._looks: list[Usage] = []
 
     def free_cpus(self) -> float:
-        """On average since the last look, which takes in the evaluations between two steps. None at first."""
-        last = self._last
-        if last is None or time.monotonic() >= last.clock + WINDOW:
-            self._last = now = Usage.now()
-            self._free = 0.0 if last is None else now.free_since(last, usable_cpus())
-        return self._free
+        *earlier, last = self._look()
+        return last.free_since(earlier[0], usable_cpus()) if earlier else 0.0
+
+    def has_room_for(self, threads: int) -> bool:
+        *earlier, last = self._look()
+        return not earlier or last.left_since(earlier[0], usable_cpus()) > threads - SATURATED
+
+    def _look(self) -> list[Usage]:
+        looks = self._looks
+        if not looks or time.monotonic() >= looks[-1].clock + WINDOW:
+            self._looks = looks = [*looks[-1:], Usage.now()]
+        return looks
 
 
 class _Blas:
@@ -91,7 +131,7 @@ class _Blas:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._limits: list[int] = []
-        self._computing: set[int] = set()
+        self._objectives: dict[int, Effort] = {}  # by thread
         self._original: list[tuple[Any, int]] = []  # each library's own number
         self._in_force = False
         self._limiting: set[int] = set()  # in some libraries the setting is a thread's own, for that thread to undo
@@ -109,23 +149,36 @@ class _Blas:
                 self._apply()
 
     @contextmanager
-    def computing(self, computes: bool) -> Iterator[None]:
-        earlier = threading.get_ident() in self._computing
+    def running(self, objective: Effort | None) -> Iterator[None]:
+        earlier = self._objectives.get(threading.get_ident())
         try:
-            self._note(computes)
+            self._note(objective)
             yield
         finally:
             self._note(earlier)
 
-    def _note(self, computes: bool) -> None:
+    def _note(self, objective: Effort | None) -> None:
         with self._lock:
-            (self._computing.add if computes else self._computing.discard)(threading.get_ident())
+            self._objectives.pop(threading.get_ident(), None)
+            if objective is not None:
+                self._objectives[threading.get_ident()] = objective
             self._apply()
 
+    def _held_off(self) -> bool:
+        if not all(objective.only_waits for objective in self._objectives.values()):
+            return True
+        return bool(self._objectives) and _load.has_room_for(max((count for _, count in self._own()), default=1))
+
+    def _own(self) -> list[tuple[Any, int]]:
+        return self._original if self._changed else [(library, library.num_threads) for library in _libraries()]
+
+    @property
+    def _changed(self) -> bool:
+        return self._in_force or threading.get_ident() in self._limiting
+
     def _apply(self) -> None:
-        if self._limits and not self._computing:
-            if not self._in_force:
-                self._original = [(library, library.num_threads) for library in _libraries()]
+        if self._limits and not self._held_off():
+            self._original = self._own()
             self._in_force = True
             self._limiting.add(threading.get_ident())
             self._set(min(self._limits))
@@ -133,7 +186,7 @@ class _Blas:
             self.restore()
 
     def restore(self) -> None:
-        if self._in_force or threading.get_ident() in self._limiting:
+        if self._changed:
             self._in_force = False
             self._limiting.discard(threading.get_ident())
             self._set(None)

@@ -8,10 +8,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from dfo_dist.methods.threads import solver_threads
+from dfo_dist.methods.threads import Effort, objective_runs, solver_threads
 from dfo_dist.runtime import worker
 from dfo_dist.runtime.executor import OVERTIME, Event, RealExecutor, timed
 from dfo_dist.runtime.history import Evaluation
@@ -27,16 +28,24 @@ class _Overdue(BaseException):
     """Raised inside an objective that has run out of time. `except Exception` does not catch it."""
 
 
+@dataclass(frozen=True)
+class _Shared:
+    """What is the same for every evaluation of a run."""
+
+    guard: Guard
+    cpus: int
+    effort: Effort = field(default_factory=Effort)
+
+
 class LocalExecutor(RealExecutor):
     """Objectives on this machine share one watchdog, which lasts as long as the run."""
 
     def launch(self) -> None:
         self._memory: dict[str, Any] = {}
         watchdog = Watchdog()
-        self._guard = watchdog.guard
+        self._shared = _Shared(watchdog.guard, named_cpus(self._options.resources))
         self._cleanup.callback(watchdog.dismiss)
         self._cleanup.callback(self.cancel)
-        self._cpus = named_cpus(self._options.resources)
 
     def _train(self, job: TrainingJob) -> Trained:
         with solver_threads(0):  # one, as on Ray: the evaluations have the CPUs now
@@ -85,11 +94,11 @@ class InlineExecutor(LocalExecutor):
     def _evaluate(self, evaluation: Evaluation, best: float) -> Evaluation:
         try:
             self._calling = True
-            report = _evaluate(self._objective, evaluation.x, best, self._guard, self._cpus)
+            report = _evaluate(self._objective, evaluation.x, best, self._shared)
             self._calling = False
         except KeyboardInterrupt:
             self._calling, self.interrupted = False, True
-            self._guard.kill()
+            self._shared.guard.kill()
             report = Report(Outcome.CANCELLED, worker=worker.name())
         return self._landed(evaluation, report)
 
@@ -122,7 +131,7 @@ class FuturesExecutor(LocalExecutor):
         return int(self._options.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
 
     def submit(self, evaluation: Evaluation, best: float) -> None:
-        future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._guard, self._cpus)
+        future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._shared)
         self._running[future] = evaluation
         self._when_done(future, self._finished)
 
@@ -139,7 +148,7 @@ class FuturesExecutor(LocalExecutor):
         self._running.clear()
         if begun or self._abandoned:
             self._abandoned = False
-            self._guard.kill()
+            self._shared.guard.kill()
         return begun
 
     def _finished(self, future: futures.Future[Report]) -> Evaluation | None:
@@ -153,16 +162,16 @@ class FuturesExecutor(LocalExecutor):
         return self._landed(self._running.pop(future), report)
 
 
-def _evaluate_parcel(parcel: Parcel, x: Array, best: float, guard: Guard, cpus: int) -> Report:
-    return _evaluate(parcel.open(), x, best, guard, cpus)
+def _evaluate_parcel(parcel: Parcel, x: Array, best: float, shared: _Shared) -> Report:
+    return _evaluate(parcel.open(), x, best, shared)
 
 
-def _evaluate(objective: Objective, x: Array, best: float, guard: Guard, cpus: int) -> Report:
+def _evaluate(objective: Objective, x: Array, best: float, shared: _Shared) -> Report:
     """The process is not ours to kill, so at `timeout` the call is interrupted, or off the main thread given up."""
-    alone = threading.active_count() == 1
+    guard, alone = shared.guard, threading.active_count() == 1
 
     def call() -> Report:
-        with surroundings(guard, cpus, whole_process=alone):
+        with surroundings(guard, shared.cpus, whole_process=alone), objective_runs(shared.effort):
             return worker.evaluate(objective, x, best, guard)
 
     if objective.timeout is None:

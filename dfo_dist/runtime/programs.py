@@ -17,7 +17,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dfo_dist.methods.threads import objective_computes
 from dfo_dist.runtime.launchers import launch_variables
 from dfo_dist.runtime.spawning import claiming
 from dfo_dist.runtime.watchdog import VARIABLE, Guard, kill_marked, own_guard
@@ -73,11 +72,9 @@ class Scope:
 current: ContextVar[Scope] = ContextVar("scope")
 
 
-@contextlib.contextmanager
-def surroundings(guard: Guard, cpus: int, whole_process: bool) -> Iterator[None]:
-    """For an evaluation on this thread: its own BLAS threads, and programs that are marked and keep to `cpus`."""
-    with objective_computes(), claiming(guard.mark, launch_variables(cpus, guard.scratch), whole_process):
-        yield
+def surroundings(guard: Guard, cpus: int, whole_process: bool) -> contextlib.AbstractContextManager[None]:
+    """For an evaluation on this thread: its programs are marked, and keep to `cpus`."""
+    return claiming(guard.mark, launch_variables(cpus, guard.scratch), whole_process)
 
 
 def named_cpus(resources: Mapping[str, float] | None) -> int:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from dfo_dist.methods.threads import objective_computes
+from dfo_dist.methods.threads import objective_waits
 from dfo_dist.runtime.watchdog import VARIABLE, mark_process, marking, set_mark
 
 Changes = Mapping[str, str | None]  # to environment variables; None removes one
@@ -64,6 +64,7 @@ def _wrap_spawning() -> None:
         (os, "system", _system),
     ):
         setattr(owner, name, _wrapped(getattr(owner, name), wrapper))
+    os.system.__module__ = "os"  # where pickle will find it
     os.register_at_fork(after_in_child=_after_fork)
 
 
@@ -87,7 +88,7 @@ def _popen(start: Callable[..., None], process: subprocess.Popen[Any], /, *args:
 
 
 def _waiting(wait: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    with objective_computes(False):
+    with objective_waits():
         return wait(*args, **options)
 
 

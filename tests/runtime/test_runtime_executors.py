@@ -1,6 +1,7 @@
 """What must hold on every real executor."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -239,6 +240,11 @@ def test_only_an_evaluations_own_processes_are_ended(where, sampler, tmp_path):
             for process in others:
                 process.kill()
                 process.wait()
+
+
+def test_the_wrapped_ways_to_start_a_program_can_still_be_shipped(sampler):
+    dfo_dist.minimize(bowl, [0], executor="inline", max_evals=1)
+    assert pickle.loads(pickle.dumps(os.system)) is os.system
 
 
 def test_a_failed_training_job_is_reported_once_and_the_run_goes_on(sampler, caplog):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 import dfo_dist
 from dfo_dist.methods import threads
-from dfo_dist.methods.threads import Usage, solver_threads
+from dfo_dist.methods.threads import Effort, Usage, objective_runs, solver_threads
 from tests.runtime.support import NO_THREAD_VARIABLES, ROOT, bowl, sampling, wait_until
 
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -47,6 +48,19 @@ def test_threads_follow_the_size_and_the_free_cpus(variables, free, repeatable, 
         with solver_threads(variables, repeatable), solver_threads(variables):
             assert blas_threads() == {count}
         assert blas_threads() == {6}
+
+
+@pytest.mark.parametrize(("cpu", "others", "count"), [(0.01, 4, 1), (0.01, 0, 6), (0.5, 4, 6)])
+def test_only_a_waiting_objective_on_a_crowded_machine_shares_the_limit(cpu, others, count, monkeypatch):
+    monkeypatch.setattr(threads, "usable_cpus", lambda: 8)
+    monkeypatch.setattr(threads._load, "_look", lambda: [Usage(8, 0, 0, 0), Usage(8, 1, 7 - others, 1)])
+    with BLAS.limit(limits=6), ThreadPoolExecutor(1) as pool:
+        evaluation = objective_runs(Effort(clock=1, cpu=cpu))
+        pool.submit(evaluation.__enter__).result()
+        with solver_threads(120):
+            seen = blas_threads()
+        pool.submit(evaluation.__exit__, None, None, None).result()
+        assert (seen, blas_threads()) == ({count}, {6})
 
 
 def test_with_no_thread_variables_set():
@@ -83,7 +97,10 @@ def an_objective_on_threads_keeps_its_own():
             with subprocess.Popen(["sleep", "600"]) as method.program:
                 method.program.wait()
             seen.append(blas_threads())
-        return scipy.linalg.norm(x)
+        begun = time.thread_time()
+        while time.thread_time() < begun + 0.1:
+            scipy.linalg.norm(x)
+        return 0
 
     def update():
         if not solving.is_set() and len(method.task.samples):
