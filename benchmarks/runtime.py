@@ -217,14 +217,18 @@ def install(_):
         run([*pip, "uninstall", "--yes", "dfo-dist"])
 
 
+def waiting(x):
+    return rosenbrock(x, lambda x: min(log_normal(0, x) / 2, 1))
+
+
 def computing(x):
-    hashlib.pbkdf2_hmac("sha256", x.tobytes(), b"", 50_000)  # some milliseconds of C code, without the GIL
-    return rosenbrock(x)
+    hashlib.pbkdf2_hmac("sha256", x.tobytes(), b"", 100_000)  # some milliseconds of C code, without the GIL
+    return waiting(x)
 
 
 THREAD_CASES = {
     "inline": ("inline", rosenbrock),
-    "threads that wait": ("threads", partial(rosenbrock, seconds=lambda x: min(log_normal(0, x) / 2, 1))),
+    "threads that wait": ("threads", waiting),
     "threads that compute": ("threads", computing),
 }
 

@@ -49,6 +49,15 @@ if any(word.endswith(("agent.py", "agent/main.py")) for word in sys.orig_argv[:4
     time.sleep(600)
 """
 
+LATE_RAYLET = """
+import pathlib, time, types, ray._private.node, ray._private.services as services
+late = pathlib.Path("raylet").absolute()
+late.write_text(f'#!/bin/sh\\nsleep 2; exec {services.RAYLET_EXECUTABLE} "$@"')
+late.chmod(0o700)
+services.RAYLET_EXECUTABLE = str(late)
+ray._private.node.time = types.SimpleNamespace(**vars(time) | {"monotonic": lambda: 100 * time.monotonic()})
+"""
+
 TWO_THREADS = """
 import os, threading, ray, dfo_dist
 from tests.runtime.support import bowl, wait_until
@@ -115,9 +124,10 @@ def test_a_ray_that_cannot_be_made_private_is_not_started(name, tmp_path):
 
 
 def test_a_run_outlasts_the_thread_that_started_ray_and_a_slow_start(tmp_path):
-    """Ray's agents, which its raylet awaits for 15 s, never come up here at all."""
+    """By Ray's clock the raylet takes 200 s, where 30 are allowed. Its agents, which it awaits, never come up."""
     Path("sitecustomize.py").write_text(STALLED_AGENTS)
-    run_isolated(["python", "-c", TWO_THREADS], tmp_path, PYTHONPATH=f"{tmp_path}:{environment()['PYTHONPATH']}")
+    path = f"{tmp_path}:{environment()['PYTHONPATH']}"
+    run_isolated(["python", "-c", LATE_RAYLET + TWO_THREADS], tmp_path, PYTHONPATH=path)
 
 
 @pytest.mark.parametrize(
