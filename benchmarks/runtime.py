@@ -265,10 +265,11 @@ def releases(_):
     tests = [f"tests/runtime/test_runtime_{name}.py" for name in ("embedded", "ray", "nodes")]
     tests.append("tests/runtime/test_cluster_files.py::test_the_slurm_script_on_two_nodes[mpi]")
     for release in RAY_RELEASES:
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", release, f"ray=={release}"]
+        target = os.path.abspath(f"{release}/site-packages")  # by any other name, Ray would pass for the user's code
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", target, f"ray=={release}"]
         subprocess.run(pip, check=True)
         print(f"Ray {release}:", flush=True)
-        env = os.environ | {"PYTHONPATH": os.path.abspath(release), "OMP_NUM_THREADS": "1"}
+        env = os.environ | {"PYTHONPATH": target, "OMP_NUM_THREADS": "1"}
         subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=ROOT, env=env)
 
 

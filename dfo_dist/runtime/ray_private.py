@@ -157,6 +157,11 @@ class Autoscaler:
         return cls(not all(map(_MIRRORED.fullmatch, kinds)), request, False, set())
 
 
+def request_resources(request: Counter[Shape]) -> None:
+    """In older releases the public function, which calls this one, takes only whole numbers."""
+    _find("ray.autoscaler._private.commands:request_resources")(bundles=[dict(each) for each in request.elements()])
+
+
 def shape(resources: Mapping[str, float]) -> Shape:
     return frozenset((name, round(amount, 4)) for name, amount in resources.items())  # Ray's own precision
 

@@ -13,9 +13,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 import ray
-from ray.autoscaler.sdk import request_resources
 
-from dfo_dist.runtime.ray_private import Autoscaler, Shape, shape
+from dfo_dist.runtime.ray_private import Autoscaler, Shape, request_resources, shape
 from dfo_dist.runtime.watchdog import Will
 
 
@@ -51,8 +50,7 @@ class Request:
 
 
 def _send(autoscaler: Autoscaler, own: Shape, count: int) -> None:
-    request = Counter({**autoscaler.request, own: count})
-    request_resources(bundles=[dict(each) for each in request.elements()])
+    request_resources(Counter({**autoscaler.request, own: count}))
 
 
 if __name__ == "__main__":

@@ -152,12 +152,10 @@ def start_autoscaler():
 
 OTHER_RUN = """
 import pathlib, time, dfo_dist
-from tests.runtime.support import sampling
-def waiting(x):
-    pathlib.Path("running").touch()
-    time.sleep(600)
+from tests.runtime.support import Counted, sampling
 with sampling():
-    dfo_dist.minimize(waiting, [0], workers=1, run_dir=False)
+    objective = Counted(pathlib.Path("calls").absolute(), lambda x: time.sleep(0.5) or 0)
+    dfo_dist.minimize(objective, [0], workers=1, max_evals=10**6, run_dir=False)
 """
 
 
@@ -175,16 +173,18 @@ def gpu_nodes():
 
 def autoscaling():
     start_autoscaler()
+    counted = Counted(Path("calls"))
     with script(".", OTHER_RUN) as other:  # with no address it finds the cluster
         ray.init("127.0.0.1:6379")
         wait_until(lambda: requested() == 1)
         request_resources(bundles=[])  # as an earlier release does when it ends, here with no node up yet
-        wait_until(lambda: requested() == 1 and Path("running").exists())
+        wait_until(lambda: requested() == 1 and counted.calls)
 
         small = dfo_dist.least_squares(lambda x: time.sleep(0.2) or valley(x), [-1.2, 1], max_time=240)
         assert small.success and small.training.num_rows and not gpu_nodes(), small
         assert ray.cluster_resources()["CPU"] == 2  # all that there can be, of the 12 that it asked for
-        wait_until(lambda: requested() == 1)
+        calls = len(counted.calls)
+        wait_until(lambda: requested() == 1 and len(counted.calls) > calls + 3)
         assert other.poll() is None
     wait_until(lambda: requested() == 0)  # although the driver was killed
 
