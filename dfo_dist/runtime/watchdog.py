@@ -13,10 +13,12 @@ import os
 import resource
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -25,6 +27,7 @@ import psutil
 VARIABLE = "DFO_DIST_MARK"
 RLIMIT_LOCKS = 10
 THREADS = 1 << 22  # Linux's limit on process and thread numbers
+SRUN_SECONDS = 5  # for srun to end its step
 # The shell waits at no cost, in the background so that it is nobody's child: Ray kills a worker's children.
 _AWAIT_END = 'exec 3<&0; (read word <&3; [ "$word" = dismissed ] || exec "$@") &'
 
@@ -126,10 +129,31 @@ def _kill(matches: Callable[[int], bool]) -> None:
     """SIGKILL the matching processes and their descendants, until a search finds none that is new."""
     killed: set[psutil.Process] = set()
     while found := _find(matches) - killed:
-        for process in found:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        sruns = set(filter(_is_live_srun, found))
+        _send(signal.SIGKILL, found - sruns)
+        _end_steps(sruns)
         killed |= found
+
+
+def _end_steps(sruns: set[psutil.Process]) -> None:
+    """The ranks of a killed srun would run on, and on other nodes no search finds them. So srun is asked first."""
+    deadline = time.monotonic() + SRUN_SECONDS
+    _send(signal.SIGTERM, sruns)
+    while any(map(_is_live_srun, sruns)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    _send(signal.SIGKILL, sruns)
+
+
+def _send(number: int, processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _is_live_srun(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.name() == "srun" and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _find(matches: Callable[[int], bool]) -> set[psutil.Process]:

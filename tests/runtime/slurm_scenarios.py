@@ -118,7 +118,8 @@ def mpi_job():
 
     def hang(x, pids):
         ranks = f'[ "$(hostname)" = {socket.gethostname()} ] && echo $$ >> {pids}; exec sleep 600'
-        launchers = "mpirun", "srun -N1", shutil.which("srun", path=os.defpath)
+        unmarked = "srun -N1 env -i"  # these ranks cannot be found, like those on another machine
+        launchers = "mpirun", unmarked, shutil.which("srun", path=os.defpath)
         return run_program(["sh", "-c", " & ".join(f"{launcher} sh -c '{ranks}'" for launcher in launchers)])
 
     def gpus_seen(x):
