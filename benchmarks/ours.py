@@ -18,6 +18,7 @@ from benchmarks.problems.problem import Problem, generator
 from benchmarks.problems.simulations import simulation
 from benchmarks.scores import Measure, Stop
 from benchmarks.tracks import Entry
+from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region import TrustRegionSettings
@@ -51,12 +52,10 @@ class Refereed(SimulatedExecutor):
 
 
 def tightened(options: dict[str, Any]) -> dict[str, Any]:
-    """The options with tight stopping tests for the trust region, but for those that they set themselves."""
-    if options.get("method") == "fd":
-        return options
-    defaults = TrustRegionSettings()
+    """The options with tight stopping tests, but for those that they set themselves."""
+    defaults = FiniteDifferenceSettings() if options.get("method") == "fd" else TrustRegionSettings()
     settings = options.get("settings", defaults)
-    unset = {name: value for name, value in TIGHT.items() if getattr(settings, name) == getattr(defaults, name)}
+    unset = {name: value for name, value in TIGHT.items() if getattr(settings, name, 0) == getattr(defaults, name, 1)}
     return options | {"settings": dataclasses.replace(settings, **unset)}
 
 

@@ -60,7 +60,7 @@ def measure(load: Load, form: Form) -> tuple[list[float], float]:
     def evaluate(points: Array) -> Array:
         return residuals(points) if squares else (residuals(points) ** 2).sum(axis=1)
 
-    optimizer = dfo_dist.Optimizer(x0, least_squares=squares, workers=load.workers, max_evals=10**9)
+    optimizer = dfo_dist.Optimizer(x0, least_squares=squares, workers=load.workers, max_evals=10**9, tol=1e-10)
     if load.earlier:
         earlier = x0 + 0.1 * rng.standard_normal((load.earlier, load.n))
         optimizer.tell(earlier, evaluate(earlier))

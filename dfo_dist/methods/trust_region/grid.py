@@ -44,10 +44,8 @@ def try_neighbours(
         if local is None:
             break
         x, value = local.x, task.samples.values[task.samples.rows_at(local.x)[0]]
-        moves = [
-            task.moved(x, i, side * 1e-9 * local.scale[i]) for i in np.flatnonzero(held).tolist() for side in (-1, 1)
-        ]
-        if not (plain := [local.steps(each) for each in moves if each is not None]):
+        plain = [local.steps(each) for i in np.flatnonzero(held).tolist() for each in _neighbours(task, local, i)]
+        if not plain:
             break
         steps = np.array([_adjusted(local, step, ~held) for step in plain])
         gains, deviations = local.gains(steps)
@@ -65,6 +63,27 @@ def try_neighbours(
         local = refit()
     status = Status.SMALL_RADIUS if ending.status is Status.SMALL_OBJECTIVE else ending.status
     return Ending(status, ending.left, REMARK)
+
+
+def with_differences(task: Task, local: Local, jacobian: Array, doubt: Array) -> tuple[Array, Array]:
+    """The Jacobian and its doubt, with central differences for variables that were tried alone at both neighbours.
+
+    A model that has seen only three values of a variable cannot tell its slope from a cubic.
+    """
+    samples, jacobian, doubt = task.samples, jacobian.copy(), doubt.copy()
+    for i in range(task.space.n) if task.quantize is not None else ():
+        sides = [samples.rows_at(each)[:1] for each in _neighbours(task, local, i)]
+        rows = [row for side in sides for row in side if np.isfinite(samples.values[row])]
+        if len(rows) == 2 and abs(width := np.diff(samples.x[rows, i]).item()) > COARSE * local.scale[i]:
+            jacobian[:, i] = np.diff(samples.outputs(rows), axis=0)[0] / width
+            doubt[i] = doubt[:, i] = 0
+            doubt[i, i] = 2 * local.output_noise * (local.unit / width) ** 2
+    return jacobian, doubt
+
+
+def _neighbours(task: Task, local: Local, variable: int) -> list[Array]:
+    moves = (task.moved(local.x, variable, side * 1e-9 * local.scale[variable]) for side in (-1, 1))
+    return [each for each in moves if each is not None]
 
 
 def _adjusted(local: Local, step: Array, free: Mask) -> Array:

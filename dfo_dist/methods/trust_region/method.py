@@ -14,6 +14,7 @@ from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import Tolerance
 from dfo_dist.methods.threads import solver_threads
 from dfo_dist.methods.trust_region.finishing import Ending
+from dfo_dist.methods.trust_region.grid import with_differences
 from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
@@ -100,6 +101,7 @@ class TrustRegion:
             answer = Answer(x, outputs, value, extras={"restarts": search.restarts if search else 0})
             if best is not None and local is not None:
                 estimate, jacobian, doubt = best.modeller.jacobian(local, row)
+                jacobian, doubt = with_differences(self._task, local, jacobian, doubt)
                 noise = local.shown_noise
                 answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
                 if random:
