@@ -24,7 +24,8 @@ ALIKE = 3  # outputs whose sizes are within this factor have much the same noise
 MEASURED, MOST_FREEDOM = 5, 30  # the degrees of freedom with which the noise is known, and beyond which none are sought
 GRID_POINTS = 12  # the nearest, whose digits are read
 LINE_POINTS, MOST_LINES = 7, 4
-LINE_SPACING = 3e-4  # of the scales: wider than a solver's jumps are apart, and far narrower than any true feature
+LINE_SPACING = 3e-4  # of the scales: far narrower than any true feature, and wider than most jumps are apart
+WIDE_SPACING = 1e-2  # for rarer jumps, such as a change in an adaptive solver's number of steps
 LONGER = 10  # the factor by which a line is lengthened, if it may have crossed no jump
 LINE_OFFSET = 10  # spacings from the incumbent: descents stall beside kinks, and a line across one looks noisy
 SPIKE = 30  # times the usual second difference along a line
@@ -63,14 +64,16 @@ class Noise:
         self._task = task
         self.random = bool(task.noise)
         self.queue: list[Proposal] = []
+        self.harmless = 0.0  # noise that needs no proof, since the answer would be right even if it were a poor fit
         self._readings: list[Reading] = []
         self._rounding: Reading | None = None
         self._ceiling = NEGLIGIBLE if task.noise is False else UNCHECKED
         self._repeated = task.noise is False or isinstance(task.noise, float)
         self._awaited: set[Proposal] = set()
         self._line: dict[Proposal, int | None] = {}  # each point's sample, once it has one
-        self._lines = MOST_LINES if task.noise is False else 0
-        self._smooth = 0  # lines that showed no noise
+        self.lines = MOST_LINES if task.noise is False else 0
+        self._spacing = LINE_SPACING  # of the last line
+        self._smooth: set[float] = set()  # the spacings at which a line has shown no noise
         self._origin = self._move = task.space.start
         self._seen = 0
 
@@ -96,6 +99,7 @@ class Noise:
         if isinstance(told, float):
             given = told * np.sqrt(outputs.size)
             least, shown, freedom = max(least, given), max(shown, 1.5 * given), max(freedom, MEASURED)
+        shown = max(shown, self.harmless)
         return Band(least, shown, max(shown, self._ceiling * size), freedom)
 
     def read_digits(self, rows: Indices) -> None:
@@ -117,21 +121,18 @@ class Noise:
             self._repeated = True
             self._ask([x], Purpose.REPEAT)
 
-    def measure(self, row: int, move: Array, width: int, unexplained: bool = False) -> None:
-        """Learn more of the noise at this sample, with a share of `width` workers. `move` is a scale long.
-
-        After a smooth line, a longer one is drawn only if the evaluations are still `unexplained`.
-        """
+    def measure(self, row: int, move: Array, width: int, spacing: float = LINE_SPACING) -> None:
+        """Learn more of the noise at this sample, with a share of `width` workers. `move` is a scale long."""
         x, freedom = self._task.samples.x[row], self.band(row).freedom
         if self.waiting or (self.random and freedom >= MOST_FREEDOM):
             return
         self.repeat(x)
         if self.random:
             self._ask([x] * int(np.clip(MEASURED - freedom, 1, max(width // 4, 1))), Purpose.REPEAT)
-        elif self._lines < MOST_LINES and (self._readings or self._smooth <= unexplained):
-            space, move = self._task.space, LINE_SPACING * LONGER**self._smooth * move
-            self._lines += 1
-            self._draw_line(reflect(x, LINE_OFFSET * move, space.lower, space.upper), move)
+        elif self.lines < MOST_LINES and spacing not in self._smooth:
+            space, offset = self._task.space, LINE_OFFSET * LINE_SPACING * move
+            self.lines, self._spacing = self.lines + 1, spacing
+            self._draw_line(reflect(x, offset, space.lower, space.upper), spacing * move)
 
     def withdraw(self, proposal: Proposal) -> None:
         self._awaited.discard(proposal)
@@ -202,8 +203,8 @@ class Noise:
             ).sum() >= 0:  # noise alternates; a steep rise does not
                 return
             self._readings.append(Reading(size, deviation, len(third) / 2 * _effective_outputs(fourth[0])))
-        elif not self._readings:
-            self._smooth += 1
+        else:
+            self._smooth.add(self._spacing)
         self._ceiling = float(np.clip(deviation / (size + 1e-300), NEGLIGIBLE, UNCHECKED))
 
 

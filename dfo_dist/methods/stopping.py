@@ -49,9 +49,13 @@ class Tolerance:
         spare = self.task.outputs - self.task.space.n
         return value / spare if self.task.least_squares and spare > 0 else 0.0
 
+    def statistical(self, value: float) -> bool:
+        """Whether the run is to end by its standard errors."""
+        return self.ftol is None and self.variance(value) > 0
+
     def gain(self, value: float, share: float = FTOL) -> float:
-        if self.ftol is None and (variance := self.variance(value)):
-            gain = min(OFFSET**2 * variance, COST_SHARE * value)
+        if self.statistical(value):
+            gain = min(OFFSET**2 * self.variance(value), COST_SHARE * value)
         else:
             gain = (share if self.ftol is None else self.ftol) * self.size(value)
         if self.task.target is not None and value > self.task.target:  # the user wants that, if it can be had
@@ -72,15 +76,17 @@ class Tolerance:
         short = (np.abs(step) <= ZERO_STEP * self._sizes(x, scale)).all()
         return min(gain, reach) if short else 0.0
 
-    def floor(self, noise: float, output_noise: float) -> float:
+    def floor(self, value: float, noise: float, output_noise: float) -> float:
         """The gain that is lost in noise of these deviations, of the objective and of its outputs.
 
         A fit is judged by its residuals, so its noise hides only what their error would gain along the Jacobian.
+        By default it may also leave half the noise of its cost, as long as that is a small share of the cost.
         """
         task = self.task
-        if task.least_squares:
-            noise = output_noise**2 * min(task.space.n / task.outputs, 1)
-        return NOISE_SHARE * noise
+        if not task.least_squares:
+            return NOISE_SHARE * noise
+        unseen = min(noise / 2, COST_SHARE * value - self.gain(value)) if self.statistical(value) else 0
+        return max(NOISE_SHARE * output_noise**2 * min(task.space.n / task.outputs, 1), unseen)
 
     def step(self, x: Array, scale: Array) -> Array:
         """The step that is negligible."""

@@ -35,6 +35,11 @@ def trial_count(local: Local, width: int) -> int:
     return max(1, min(MOST_TRIALS, max(2, width // each), spare, width - 1))
 
 
+def confirming_points(n: int) -> int:
+    """Near the end, only the slopes at one point are still worth paying for."""
+    return 2 * n + 3
+
+
 def solve_trials(local: Local, width: int, radius: float, caution: float, typical_gain: float) -> Trials:
     """The leading step first. Two more are solved than are wanted, since some will coincide, unless they are dear."""
     count = trial_count(local, width)

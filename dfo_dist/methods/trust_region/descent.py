@@ -8,14 +8,15 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.diagnostics import NOTABLE_EFFECT
 from dfo_dist.methods.geometry import directions, reflect
-from dfo_dist.methods.noise import LINE_POINTS, Noise
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.batch import WIDEST, Batch, solve_trials
+from dfo_dist.methods.trust_region.batch import WIDEST, Batch, confirming_points, solve_trials
 from dfo_dist.methods.trust_region.cuts import cut_down
 from dfo_dist.methods.trust_region.edge import slide
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
 from dfo_dist.methods.trust_region.grid import pin, try_neighbours
+from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.progress import Obstacle, Progress
@@ -27,12 +28,11 @@ from dfo_dist.surrogates import Array, Mask
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
-SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
 FAINT_GAIN = 3  # standard deviations of the noise
-AUDIBLE = 1e-2  # of the gain that a step promises: less noise makes no difference to it
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
+LUCK = 0.75  # standard deviations of repeatable noise: how far from the minimum a lucky point may be the answer
 PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
 
 
@@ -56,6 +56,7 @@ class Descent:
         self.last_resort = False  # cutting planes are to be tried if it stalls, for whatever reason
         self.iterations = 0
         self.expected: dict[Proposal, Expectation] = {}  # of its points that are queued or pending
+        self._listener = Listener(task, noise)
         self._own = {row}  # the samples that may become its incumbent
         self._arrived: list[tuple[int, Expectation | None]] = []
         self._queue: list[Proposal] = []
@@ -163,11 +164,15 @@ class Descent:
         return offers
 
     def answer_row(self, lowest: int) -> int:
-        """The `lowest` sample, unless the model says that it is so by luck alone."""
+        """The `lowest` sample. Under repeatable noise, the lowest of those that the model says are not so by luck."""
         if not self.noisy or self.local is None:
             return lowest
-        loss = -self.local.gains(self.local.steps(self._task.samples.x[[lowest]]))[0][0]
-        return lowest if not self._noise.random and loss + self.progress.left <= self.progress.negligible else self.row
+        if self._noise.random:
+            return self.row
+        samples, rows = self._task.samples, np.append(self.local.rows, lowest)
+        losses = self.progress.left - self.local.gains(self.local.steps(samples.x[rows]))[0]
+        fair = [self.row, *rows[losses <= max(self.progress.negligible, LUCK * self.noise)].tolist()]
+        return min(fair, key=samples.values.__getitem__)
 
     def model_at(self, row: int) -> Local | None:
         """A model about this sample: the descent's own, if that is its incumbent."""
@@ -192,8 +197,9 @@ class Descent:
 
     @property
     def _useful(self) -> int:
-        """The points of a round. Near the end, only the slopes at one point are still worth paying for."""
-        return min(self.width, 2 * len(self.x) + 3) if self.progress.nearly and not self.noisy else self.width
+        """The points of a round."""
+        ending = self.progress.nearly and not self.noisy
+        return min(self.width, confirming_points(len(self.x))) if ending else self.width
 
     def _effects(self) -> Array:
         if self._batch is None:
@@ -209,8 +215,8 @@ class Descent:
             self.ending = Ending(Status.SLOW_PROGRESS) if self.radius < 1e-12 else None
             return
         self._adapt_radius(local, arrived, before)
-        local, trials = self._solve(local)
         effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self._useful)
+        local, trials = self._solve(local)
         progress = self.progress
         status = progress.judge(local, trials, self.value, self.radius, effort)
         self._batch = Batch(
@@ -230,7 +236,7 @@ class Descent:
         if self._failed or progress.nearly or self.width >= REPEAT_WIDTH:
             self._noise.repeat(self.x)
         if (status is None or not status.success) and progress.obstacle is not Obstacle.EDGE:
-            self._check_noise(local, self._promised, status is not None)
+            self._listener.check(self._batch, progress, self.row, status is not None)
         if status is not None and self.may_end and not self._noise.waiting:
             self._conclude(local, status)
 
@@ -245,22 +251,6 @@ class Descent:
         self._promised = trials.gains[0] * local.value_unit
         self._gain = max(self._promised, gain / 10, local.noise)
         return local, trials
-
-    def _check_noise(self, local: Local, gain: float, stalled: bool) -> None:
-        """Measure the noise when it is in the way, and the model would otherwise have to be taken at its word."""
-        n, progress = len(self.x), self.progress
-        stalled |= progress.stagnation >= SUSPICIOUS_EFFORT
-        matters = local.noise > max(gain, progress.negligible) / 10
-        pressing = np.sqrt(local.output_noise) * local.unit > max(0.7 * local.band.shown, 1.3 * local.band.likely)
-        if self._noise.random:
-            wanted = (pressing and local.noise > AUDIBLE * gain) or ((matters or stalled) and not local.band.measured)
-        else:
-            affordable = self.width > n + LINE_POINTS or progress.stagnation >= 1
-            wanted = (stalled or (matters and affordable)) and (pressing or not local.band.measured)
-            wanted |= self.width >= self._useful + LINE_POINTS and not self._noise.found  # idle workers can look
-        if wanted:
-            move = directions(self._task.rng, 1, n)[0] @ local.model.kernel.inverse_metric
-            self._noise.measure(self.row, self.scale * move / np.abs(move).max(), self.width, progress.unexplained)
 
     def _conclude(self, local: Local, status: Status) -> None:
         """End, or leave the last word to a search that needs no smooth model."""

@@ -68,7 +68,7 @@ class Progress:
         if np.abs((local.x - space.start) / np.maximum(space.scale, space.fallback)).max() > FAR:
             return Status.UNBOUNDED
         wanted, small_step = tolerance.gain(value), tolerance.step(local.x, local.scale) / local.scale
-        floor = tolerance.floor(local.shown_noise, np.sqrt(local.shown_output_noise) * local.unit)
+        floor = tolerance.floor(value, local.shown_noise, np.sqrt(local.shown_output_noise) * local.unit)
         self._crawl.update(value, CRAWL_SHARE * tolerance.size(value), effort)
         self._slow.update(value, SLOW_SHARE * tolerance.size(value), effort)
         self._audible.update(value, AUDIBLE_SHARE * local.noise + wanted, effort)
