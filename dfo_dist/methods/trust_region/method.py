@@ -102,7 +102,7 @@ class TrustRegion:
             if best is not None and local is not None:
                 estimate, jacobian, doubt = best.modeller.jacobian(local, row)
                 jacobian, doubt = with_differences(self._task, local, jacobian, doubt)
-                noise = local.shown_noise
+                noise = local.shown_noise * (self._noise.found or best.noisy)
                 answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
                 if random:
                     answer = replace(answer, outputs=estimate, value=local.value, standard_error=local.standard_error)

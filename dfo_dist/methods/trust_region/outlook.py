@@ -11,6 +11,7 @@ from dfo_dist.surrogates import Array, Mask
 
 HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
 SIGNIFICANT = 3  # standard deviations of a slope
+HELD = 10  # likewise, for a bound to be taken to hold its variable: no later step would test that
 BLUR = 0.1  # the relative doubt with which a fit's Jacobian gives true standard errors
 MISSED = 0.3  # a model may miss this share of the points by this share of their change
 KINK_SPAN, KINK_RATIO = 100, 3  # between the predicted rises of near and far points, and between their errors
@@ -41,8 +42,9 @@ class Outlook:
         blur = local.slope_doubt(here.slope_covariance[0])
         doubt = local.slope_doubt(here.slope_covariance[0], 2 * model.centre) if model.least_squares else blur
         push = gradient / (np.sqrt(np.abs(doubt.diagonal())) + 1e-300)
-        free = ~(((region.lower >= 0) & (push >= 1)) | ((region.upper <= 0) & (push <= -1)))
-        free &= region.lower < region.upper
+        outward = ((region.lower >= 0) & (push > 0)) | ((region.upper <= 0) & (push < 0))
+        free = ~(outward & (np.abs(push) >= HELD)) & (region.lower < region.upper)
+        gradient = np.where(outward & free, 0, gradient)  # nothing is gained that way, but the doubt counts
 
         curvatures, inner = np.linalg.eigh(hessian[np.ix_(free, free)])
         axes, curvatures = np.eye(n)[:, free] @ inner, np.abs(curvatures)

@@ -7,10 +7,13 @@ from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.surrogates import Array
 from dfo_dist.surrogates.taylor import TaylorModel
 
+SHELL = 0.02  # of the width: without some thickness, one variable would have only two points
+
 
 def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, region: Region) -> Array:
     """Random feasible points on the ellipsoid about `centre` whose semi-axes are the rows of `shape`."""
-    return _feasible(centre, directions(rng, count, len(centre)) @ shape, region)
+    depths = rng.uniform(1 - SHELL, 1, (count, 1))
+    return _feasible(centre, depths * directions(rng, count, len(centre)) @ shape, region)
 
 
 def principal(rng: np.random.Generator, model: TaylorModel, centre: Array, shape: Array, region: Region) -> Array:
