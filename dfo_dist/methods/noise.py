@@ -25,7 +25,8 @@ MEASURED, MOST_FREEDOM = 5, 30  # the degrees of freedom with which the noise is
 GRID_POINTS = 12  # the nearest, whose digits are read
 LINE_POINTS, MOST_LINES = 7, 4
 LINE_SPACING = 3e-4  # of the scales: far narrower than any true feature, and wider than most jumps are apart
-WIDE_SPACING = 1e-2  # for rarer jumps, such as a change in an adaptive solver's number of steps
+WIDE_SPACING = 3e-2  # for rarer jumps, such as a change in an adaptive solver's number of steps
+RARER = 10  # the factor by which the jumps that a wide line has missed may exceed its roughness
 LONGER = 10  # the factor by which a line is lengthened, if it may have crossed no jump
 LINE_OFFSET = 10  # spacings from the incumbent: descents stall beside kinks, and a line across one looks noisy
 SPIKE = 30  # times the usual second difference along a line
@@ -49,10 +50,11 @@ class Band:
     shown: float = 0.0  # the most that the evidence supports; zero if there is none
     most: float = 0.0  # that a model may assume
     freedom: float = 0.0  # of the readings at outputs of this size
+    proven: float = 0.0  # as much of `shown` as has been measured, and not presumed
 
     @property
     def likely(self) -> float:
-        return float(np.sqrt(self.least) * np.sqrt(self.shown)) if self.least else 0.0
+        return float(np.sqrt(self.least) * np.sqrt(self.proven)) if self.least else 0.0
 
     @property
     def measured(self) -> bool:
@@ -64,7 +66,8 @@ class Noise:
         self._task = task
         self.random = bool(task.noise)
         self.queue: list[Proposal] = []
-        self.harmless = 0.0  # noise that needs no proof, since the answer would be right even if it were a poor fit
+        self.harmless = 0.0  # noise that is so small beside a fit's residuals that it needs only rough proof
+        self.roughness: float | None = None  # the largest third differences along any wide line
         self._readings: list[Reading] = []
         self._rounding: Reading | None = None
         self._ceiling = NEGLIGIBLE if task.noise is False else UNCHECKED
@@ -99,8 +102,8 @@ class Noise:
         if isinstance(told, float):
             given = told * np.sqrt(outputs.size)
             least, shown, freedom = max(least, given), max(shown, 1.5 * given), max(freedom, MEASURED)
-        shown = max(shown, self.harmless)
-        return Band(least, shown, max(shown, self._ceiling * size), freedom)
+        presumed = self.harmless if self.roughness is None else min(self.harmless, RARER * self.roughness)
+        return Band(least, max(shown, presumed), max(shown, presumed, self._ceiling * size), freedom, shown)
 
     def read_digits(self, rows: Indices) -> None:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
@@ -129,7 +132,7 @@ class Noise:
         self.repeat(x)
         if self.random:
             self._ask([x] * int(np.clip(MEASURED - freedom, 1, max(width // 4, 1))), Purpose.REPEAT)
-        elif self.lines < MOST_LINES and spacing not in self._smooth:
+        elif self.lines < MOST_LINES and (spacing == WIDE_SPACING or spacing not in self._smooth):
             space, offset = self._task.space, LINE_OFFSET * LINE_SPACING * move
             self.lines, self._spacing = self.lines + 1, spacing
             self._draw_line(reflect(x, offset, space.lower, space.upper), spacing * move)
@@ -192,11 +195,13 @@ class Noise:
             if np.abs(self._move / self._task.space.scale).max() < 1e-2:
                 self._draw_line(self._origin, LONGER * self._move)
             return
-        if _one_kink(outputs):
-            return
         third, fourth = (np.diff(outputs, k, axis=0) / np.sqrt(comb(2 * k, k)) for k in (3, 4))
         deviation, higher = (norm(each.ravel()) / np.sqrt(len(each)) for each in (third, fourth))
         size = norm(outputs[0])
+        if self._spacing == WIDE_SPACING:
+            self.roughness = max(self.roughness or 0, min(deviation, higher))
+        if _one_kink(outputs):
+            return
         if higher > deviation / 4 and deviation > NEGLIGIBLE * max(size, self._typical_size()):
             if (
                 (third[1:] / deviation) * (third[:-1] / deviation)

@@ -66,6 +66,7 @@ class Descent:
         self._finished = False  # by such a search, whose points the last model has not seen
         self._stepped = False  # this model's trial steps have been proposed
         self._failed = False  # the last leading step, and all beside it
+        self._proven = noise.random  # measured noise has been in the way
         self._heard = False  # the model has been searched for noise since some was found
         self._gain, self._promised, self._reach = 0.0, 0.0, radius  # of recent steps
         self._caution = 1.0
@@ -235,8 +236,8 @@ class Descent:
         self.modeller.carry(local, trials.hessians[0])
         if self._failed or progress.nearly or self.width >= REPEAT_WIDTH:
             self._noise.repeat(self.x)
-        if (status is None or not status.success) and progress.obstacle is not Obstacle.EDGE:
-            self._listener.check(self._batch, progress, self.row, status is not None)
+        if progress.obstacle is not Obstacle.EDGE:
+            self._listener.check(self._batch, progress, self.row, status)
         if status is not None and self.may_end and not self._noise.waiting:
             self._conclude(local, status)
 
@@ -308,7 +309,9 @@ class Descent:
         self._heard = self._noise.found
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
         if local is not None and self._gain:
-            self.modeller.noisy |= local.shown_noise > AUDIBLE * max(self._promised, self.progress.negligible)
+            audible = AUDIBLE * max(self._promised, self.progress.negligible)
+            self._proven |= local.proven_noise > audible
+            self.modeller.noisy = self._proven or local.shown_noise > audible
         if local is None or not self.noisy:
             return local
         candidates = np.array([self.row, before, *self._own.intersection(local.rows.tolist())])

@@ -16,7 +16,7 @@ from dfo_dist.surrogates import Array, Mask
 
 COARSE = 1e-3  # of a scale: perturbations cannot resolve a variable with a wider grid
 PASSES = 4  # over the neighbours, each with a better model of what the other variables should be there
-COUPLED = 0.1  # of the change at a neighbour: what adjusting the other variables must gain, to matter
+CLOSEST = 4  # neighbours, at which the other variables' slopes are measured
 WIDTH = 1e-2  # of a scale, for the slopes at a neighbour
 REMARK = "Rounded variables were tried at their neighbouring values."
 
@@ -52,10 +52,9 @@ def try_neighbours(
         if not len(points := local.points(steps[(gains + 3 * deviations > negligible) | (turn == 0)])):
             break
         batch = proposals(task, points, Purpose.TRIAL)
-        if turn == 0:  # where the adjustment matters, it must rest on slopes that were measured there
-            coupled = gains - local.gains(np.array(plain))[0] > COUPLED * np.abs(gains)
-            axes = WIDTH * np.eye(len(x))[~held]
-            for step, alone in zip(steps[coupled], np.array(plain)[coupled], strict=True):
+        if turn == 0 and not held.all():  # the adjustment must rest on slopes that were measured there
+            closest, axes = np.argsort(-gains - deviations)[:CLOSEST], WIDTH * np.eye(len(x))[~held]
+            for step, alone in zip(steps[closest], np.array(plain)[closest], strict=True):
                 around = np.vstack([alone, reflect(step, axes, local.region.lower, local.region.upper)])
                 batch += proposals(task, local.points(around), Purpose.PERTURBATION)
         if (yield batch).min() < value - negligible:

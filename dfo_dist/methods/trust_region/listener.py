@@ -7,6 +7,7 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.geometry import directions
 from dfo_dist.methods.noise import LINE_POINTS, LINE_SPACING, LONGER, WIDE_SPACING, Noise
+from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import OFFSET
 from dfo_dist.methods.trust_region.batch import Batch, confirming_points
 from dfo_dist.methods.trust_region.local import Local
@@ -23,24 +24,27 @@ class Listener:
     task: Task
     noise: Noise
 
-    def check(self, batch: Batch, progress: Progress, row: int, ending: bool) -> None:
-        """After a fit about the sample `row`."""
+    def check(self, batch: Batch, progress: Progress, row: int, status: Status | None) -> None:
+        """After a fit about the sample `row`, on which the descent would end with this `status`."""
         noise, local, width, n = self.noise, batch.local, batch.width, len(batch.local.x)
         band, gain = local.band, batch.trials.gains[0] * local.value_unit
         spare = width >= confirming_points(n) + LINE_POINTS and not noise.lines
-        stalled = ending or progress.stagnation >= SUSPICIOUS_EFFORT
-        matters = local.noise > max(gain, progress.negligible) / 10
-        pressing = np.sqrt(local.output_noise) * local.unit > max(PRESSING[0] * band.shown, PRESSING[1] * band.likely)
+        stalled = (status is not None and not status.success) or progress.stagnation >= SUSPICIOUS_EFFORT
+        fitted, matters = np.sqrt(local.output_noise) * local.unit, local.noise > max(gain, progress.negligible) / 10
+        pressing = fitted > max(PRESSING[0] * band.shown, PRESSING[1] * band.likely)
+        affordable = width > n + LINE_POINTS or progress.stagnation >= 1
+        if not noise.random and progress.tolerance.statistical(local.value) and gain < (1 - SCATTER) * local.value:
+            # An adaptive solver's larger jumps are too rare for a line to be sure of crossing one.
+            noise.harmless = OFFSET * np.sqrt(local.value - gain)
+            presumes = matters and fitted > band.proven and (noise.roughness is None or (pressing and not status))
+            if (spare and not status) or (presumes and (affordable or status is not None)):
+                self._measure(local, row, width, WIDE_SPACING)
+        if status is not None and status.success:
+            return
         if noise.random:
             if (pressing and local.noise > AUDIBLE * gain) or ((matters or stalled) and not band.measured):
                 self._measure(local, row, width, LINE_SPACING)
             return
-        if progress.tolerance.statistical(local.value) and local.value - gain > SCATTER * local.value:
-            # An adaptive solver's larger jumps are too rare for a line to be sure of crossing one.
-            noise.harmless = OFFSET * np.sqrt(local.value - gain)
-            if spare:
-                self._measure(local, row, width, WIDE_SPACING)
-        affordable = width > n + LINE_POINTS or progress.stagnation >= 1
         idle = spare and progress.nearly and not noise.found
         if idle or ((stalled or (matters and affordable)) and (pressing or not band.measured)):
             self._measure(local, row, width, LINE_SPACING)

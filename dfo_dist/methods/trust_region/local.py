@@ -72,6 +72,10 @@ class Local:
         return float(self._deviation(np.array(self.shown_output_noise)))
 
     @property
+    def proven_noise(self) -> float:
+        return float(self._deviation(np.array(min(self.output_noise, (self.band.proven / self.unit) ** 2))))
+
+    @property
     def standard_error(self) -> float:
         return float(self._deviation(np.array(self.model.centre_variance())))
 

@@ -24,7 +24,7 @@ SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and 
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
 RESCALED = 5  # a scale that later probes change by this factor makes a descent begin again
 FAINT_NOISE = 1e-4  # of the objective: less hides nothing that a restart would be worth
-ASTRAY = 1e-3  # of the strongest variable's effect: what a model may invent for one that has run far onto a plateau
+ASTRAY = 3e-3  # of the strongest variable's effect: what a model may invent for one that has run far onto a plateau
 VARIATION = 1e-2  # of the change over a first probe: the decrease that a start at the minimum is credited with
 SURVEY_POINTS = 10  # for each variable, at most
 MOST_DESCENTS = 16
@@ -127,7 +127,7 @@ class Search:
     def stranded(self, descent: Descent, far: float = 1) -> Mask:
         """Which variables mattered at the start, and have since been carried `far` scales onto a plateau."""
         moved = np.abs(descent.x - self._task.space.start) / self.scale
-        flat = (descent.flat() & (moved > far)) | (descent.flat(ASTRAY) & (moved > NEAR))
+        flat = (descent.flat() & (moved > far)) | (descent.flat(ASTRAY) & (moved > 2))
         return flat & self._context.start.heard
 
     def shares(self, workers: int) -> tuple[int, int]:
