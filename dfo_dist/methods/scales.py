@@ -52,6 +52,7 @@ class Axis:
             return Finding(self.guess, 0.0, opposite or (widths.min() / LEAP, -widths.min() / LEAP))
         effects = np.where(effects > AUDIBLE * noise, effects, 0 * effects)
         first = effects[:2] * np.minimum(NARROW * self.guess / widths[:2], 1) ** 2  # as if both were narrow
+        first[1:] *= widths[1:2] <= max(self.guess / 2, 2 * widths[0])  # a later rung says nothing of the guess
         alike = not opposite and norm(self.changes[1] - self.changes[0], check_finite=False) < ALIKE * effects[0]
         side = np.sign(self.offsets[works][0])
         steep = ~(first <= (size or np.inf))

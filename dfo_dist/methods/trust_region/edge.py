@@ -21,7 +21,7 @@ from dfo_dist.surrogates import Array
 
 SHRINK, GROWTH = 0.7, 2  # of the gain that is aimed at, after each failure and after a success
 SIDEWAYS = 0.03, 3  # the range of what a move along the level set would cost in a straight line, in gains
-FAILURES = 8  # in a row for each direction along the edge, at the least gain: each has about even odds
+FAILURES = 14  # in a row for each direction along the edge, at the least gain: at best, each has even odds
 MOST_MISSES = 10  # for each variable: candidates in a row that work but gain nothing, so the model is wrong
 
 

@@ -100,6 +100,7 @@ def _follows(local: Local, negligible: float) -> bool:
     faint = negligible / local.value_unit if local.model.least_squares else (negligible / local.value_unit) ** 2
     audible = fit.data.squares > 25 * local.shown_output_noise + faint
     near = audible & (np.abs(fit.data.points).max(axis=1) <= HORIZON)
+    near = near if near.any() else audible  # or scales that are far too small would make any place a minimum
     return not near.any() or bool(np.mean(fit.misses()[near] > MISSED**2 * fit.data.squares[near]) <= MISSED)
 
 
