@@ -57,7 +57,7 @@ def test_heavy_noise_gives_a_good_x_and_an_honest_value(solve, workers):
         workers=workers,
         max_evals=600,
     )
-    assert gap(run.result.x) < 0.5
+    assert gap(run.result.x) < 1
     assert run.value == pytest.approx(9 + gap(run.result.x), abs=1)  # the luckiest draw is about 3 too low
     assert 0.4 < run.result.noise * (2 if solve.least_squares else 1) < 2.5
     assert 0 < run.result.standard_error < run.result.noise

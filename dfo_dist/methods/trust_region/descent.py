@@ -32,6 +32,7 @@ FAINT_GAIN = 3  # standard deviations of the noise
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
+SURPRISE = 10  # times what was promised: a model that has just missed such a decrease cannot end the descent
 LUCK = 0.75  # standard deviations of repeatable noise: how far from the minimum a lucky point may be the answer
 PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
 
@@ -209,7 +210,7 @@ class Descent:
 
     def _iterate(self, arrived: list[tuple[int, Expectation | None]]) -> None:
         self.iterations += 1
-        before = self.row
+        before, previous = self.row, self.value
         local = self._choose_incumbent([row for row, _ in arrived])
         if local is None:  # everything nearby has failed
             self._batch, self.radius = None, self.radius / 4 ** (len(arrived) / max(self.width, len(self.x)))
@@ -217,6 +218,7 @@ class Descent:
             return
         self._adapt_radius(local, arrived, before)
         effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self._useful)
+        surprised = previous - self.value > SURPRISE * (self._promised + self.progress.negligible + local.shown_noise)
         local, trials = self._solve(local)
         progress = self.progress
         status = progress.judge(local, trials, self.value, self.radius, effort)
@@ -238,7 +240,7 @@ class Descent:
             self._noise.repeat(self.x)
         if progress.obstacle is not Obstacle.EDGE:
             self._listener.check(self._batch, progress, self.row, status)
-        if status is not None and self.may_end and not self._noise.waiting:
+        if status is not None and self.may_end and not surprised and not self._noise.waiting:
             self._conclude(local, status)
 
     def _solve(self, local: Local) -> tuple[Local, Trials]:

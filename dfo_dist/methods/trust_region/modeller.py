@@ -6,7 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.failures import find_wall
-from dfo_dist.methods.noise import ALIKE, Noise
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.scales import NEAR
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.methods.trust_region.local import Local
@@ -28,6 +28,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 LOOK_BACK = 6  # windows' worth of the newest samples that a fit chooses from, so that its cost does not grow
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
 SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
+BLUR = 20  # deviations of the noise: outputs that are no larger all have much the same noise
 UNHEARD = 1e-8  # of a typical change: noise that a model may always assume
 TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
 TURNING, TURNING_SQUARES = 0.2, 0.5  # how far the metric turns to the curvature, for each gradient's worth of samples
@@ -74,10 +75,10 @@ class Modeller:
                 carried = hessian
                 changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
         sizes = np.einsum("ij,ij->i", outputs, outputs)
-        self._noise.read_digits(rows)
+        self._noise.read_digits(np.append(rows, row))
         band = self._noise.band(row)
         most = max(band.most / unit, UNHEARD)  # an output of exactly zero has no share to allow
-        blurred = sizes + (ALIKE * band.likely / unit) ** 2  # or a draw that is zero by chance would pass for exact
+        blurred = sizes + (BLUR * band.likely / unit) ** 2  # or a draw that is zero by chance would pass for exact
         data = Data(steps, changes, blurred, EPSILON**2 * sizes, (band.least / unit) ** 2, most**2)
         fit = self._tuned(data, unit, fresh, doubt)
         if fit.misfit == np.inf:

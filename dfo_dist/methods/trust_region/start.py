@@ -10,7 +10,7 @@ from dfo_dist.methods.base import Task
 from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.samples import Proposal, Purpose
-from dfo_dist.methods.scales import FARTHEST, NARROW, WIDE, Axis, Finding, shared
+from dfo_dist.methods.scales import FARTHEST, NARROW, NEAR, WIDE, Axis, Finding, shared
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.surrogates import Array, Mask
 
@@ -139,7 +139,10 @@ class Start:
             {i: self._axis(i, centre) for i in sorted(due)},
             max(norm(centre), norm(samples.outputs([samples.first])[0])),
         )
-        self._strongest = np.nanmax([self._strongest, *(axis.effects()[0] for axis in axes.values())])
+        strongest = np.nanmax([self._strongest, *(axis.effects()[0] for axis in axes.values())])
+        if strongest > NEAR * self._strongest > 0:  # beside this, those judged before may be faint
+            self._unjudged |= {i for i in range(task.space.n) if self._rows[i]} - due
+        self._strongest = strongest
         usual = NARROW * size if task.least_squares else min(self._strongest, NARROW * size or np.inf)
         noise = max(band.likely, 4 * EPSILON * norm(centre))
         if size and not task.least_squares:  # a scalar's zero is arbitrary, but a decrease is not
