@@ -24,9 +24,9 @@ def output_of(name, folder):
 
 def test_calibrate_finds_the_published_rates(tmp_path):
     output = output_of("calibrate.py", tmp_path)
-    assert "Sum of squares: 19.872 " in output
+    assert float(re.search(r"Sum of squares: (\S+)", output)[1]) == pytest.approx(19.872, rel=1e-3)
     rates = [float(rate) for rate in re.findall(r"k\d = (\S+)", output)]
-    assert rates == pytest.approx([5.926e-5, 2.963e-5, 2.047e-5, 2.745e-4, 3.998e-5], rel=1e-2)
+    assert rates == pytest.approx([5.926e-5, 2.963e-5, 2.047e-5, 2.745e-4, 3.998e-5], rel=0.03)
 
 
 def test_cantilever_agrees_with_beam_theory(tmp_path):

@@ -139,7 +139,7 @@ def test_errors_of_log_parameters_are_in_the_users_units():
     parameters = {"a": {"start": 1e3, "log": True}, "k": {"start": 1.0}}
     seen = []
     decay = Function(lambda a, k: a * np.exp(-k * t) - y, parameters=parameters, least_squares=True)
-    result = decay.optimize(executor="inline", run_dir=False, callback=seen.append)
+    result = decay.optimize(executor="inline", run_dir=False, callback=seen.append, tol=1e-10)
     assert np.allclose(result.x, best, rtol=1e-4)
     assert np.allclose(seen[-1], best, rtol=1e-2)
     assert np.allclose(result.covariance, covariance, rtol=0.03)
