@@ -105,6 +105,11 @@ class Noise:
         presumed = self.harmless if self.roughness is None else min(self.harmless, RARER * self.roughness)
         return Band(least, max(shown, presumed), max(shown, presumed, self._ceiling * size), freedom, shown)
 
+    def jumps(self, value: float) -> float:
+        """The deviation that the jumps found on wide lines give a sum of squares of this value."""
+        largest = max((each.deviation for each in self._readings), default=0.0)
+        return value_deviation(min(largest, self.roughness or 0, self.harmless), value, self._task.outputs)
+
     def read_digits(self, rows: Indices) -> None:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
         samples = self._task.samples
