@@ -267,7 +267,7 @@ class Descent:
             finish = slide(task, self._refit, rough, self.width)
         elif status is Status.SLOW_PROGRESS and random:
             ending = Ending(Status.NOISE_LEVEL if self.noise > progress.negligible else status)
-        elif status is Status.SLOW_PROGRESS and progress.left <= 2 * self._noise.jumps(self.value):
+        elif status is Status.SLOW_PROGRESS and progress.left < 2 * self._noise.jumps(self.value):
             ending = Ending(Status.NOISE_LEVEL, progress.left)  # what looks like a kink is the edge of a jump
         elif status is Status.SLOW_PROGRESS and (progress.obstacle or self.last_resort) and not held.any():
             size = progress.tolerance.decrease(self.value) or local.value_unit

@@ -18,7 +18,7 @@ from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.surrogates import Mask
 
-FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.7  # of each scale; a gradient of residuals brings curvature with it
+FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.45  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
