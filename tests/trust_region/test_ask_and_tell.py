@@ -139,7 +139,7 @@ def test_too_many_variables_are_refused():
         (lambda x: np.nan, {}, Status.OBJECTIVE_FAILED),
         (lambda x: x.sum(), {}, Status.UNBOUNDED),
         (lambda x: x.sum(), {"bounds": Bounds([0.5, 1.5], [0.5, 1.5])}, Status.ALL_FIXED),
-        (lambda x: np.sqrt(np.abs(rosenbrock(x))).sum(), {}, Status.SLOW_PROGRESS),
+        (lambda x: 1.0 if x.tolist() == [0.5, 1.5] else np.nan, {}, Status.SLOW_PROGRESS),
     ],
     ids=lambda each: each.name if isinstance(each, Status) else "",
 )

@@ -104,11 +104,13 @@ def test_each_remedy_for_noise_works(choice):
 
 
 def test_detecting_stagnation_restarts_sooner():
-    def first_restart(detect):
+    def first_restart(detect, seed):
         settings = TrustRegionSettings(detect_stagnation=detect, fruitless_restarts=1)
-        return purposes_of(solve(noisy(bowl, 0.05), [3, 2], surrogate="linear", settings=settings)).index("restart")
+        result = solve(noisy(bowl, 0.05, seed), [3, 2], surrogate="linear", max_evals=600, settings=settings)
+        return [*purposes_of(result), "restart"].index("restart")
 
-    assert first_restart(True) < first_restart(False)
+    detecting, waiting = (sum(first_restart(detect, seed) for seed in range(5)) for detect in (True, False))
+    assert detecting < waiting
 
 
 @pytest.mark.parametrize(

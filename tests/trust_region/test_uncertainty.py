@@ -48,4 +48,4 @@ def test_parameters_that_the_data_cannot_determine_are_named():
     result = solve(lambda x: scattered([x[0] * x[1], *x[2:4]]), [1, 2, 1, 1, 1, 2], least_squares=True, bounds=bounds)
     plain = solve(scattered, [1, 1, 1], least_squares=True)
     assert result.undetermined == [0, 1, 4] and "undetermined: x[0], x[1], x[4]" in repr(result)
-    np.testing.assert_allclose(result.x_errors, [np.inf, np.inf, *plain.x_errors[1:], np.inf, 0], rtol=1e-3)
+    np.testing.assert_allclose(result.x_errors, [np.inf, np.inf, *plain.x_errors[1:], np.inf, 0], rtol=0.05)

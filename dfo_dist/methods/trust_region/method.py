@@ -138,7 +138,9 @@ class TrustRegion:
         if self._search is None:
             if not self._start.finished(self._settings.initial_points):
                 return
-            if self._task.samples.constant and not self._context.seek_global:
+            samples = self._task.samples
+            moved = np.ptp(samples.x[np.isfinite(samples.values)], axis=0).any()
+            if samples.constant and moved and not self._context.seek_global:
                 self.status = Status.CONSTANT
                 return
             if self._settings.initial_points is None:
