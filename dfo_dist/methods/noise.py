@@ -112,13 +112,14 @@ class Noise:
 
     def read_digits(self, rows: Indices) -> None:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
+        if self._task.noise is False or self.random:
+            return
         samples = self._task.samples
         probes = (samples.x[rows] != self._task.space.start).sum(axis=1) < min(2, self._task.space.n)
         distinct = {
             samples.values[row]: row for row in rows[~probes] if samples.proposals[row].purpose != Purpose.CHECK
         }
-        generic = list(distinct.values())[-GRID_POINTS:]
-        if self._task.noise is not False and not self.random and generic:
+        if generic := list(distinct.values())[-GRID_POINTS:]:
             outputs = samples.outputs(generic)
             if (deviation := rounding_error(outputs)) > NEGLIGIBLE * self._typical_size():
                 self._rounding = Reading(norm(outputs[-1]), deviation, MOST_FREEDOM)
@@ -208,9 +209,8 @@ class Noise:
         if _one_kink(outputs):
             return
         if higher > deviation / 4 and deviation > NEGLIGIBLE * max(size, self._typical_size()):
-            if (
-                (third[1:] / deviation) * (third[:-1] / deviation)
-            ).sum() >= 0:  # noise alternates; a steep rise does not
+            correlation = ((third[1:] / deviation) * (third[:-1] / deviation)).sum()
+            if correlation >= 0:  # noise alternates; a steep rise does not
                 return
             self._readings.append(Reading(size, deviation, len(third) / 2 * _effective_outputs(fourth[0])))
         else:

@@ -65,7 +65,7 @@ class Local:
     @property
     def shown_output_noise(self) -> float:
         """As much of `output_noise` as measurements support."""
-        return min(self.output_noise, (self.band.shown / self.unit) ** 2)
+        return self._output_noise_within(self.band.shown)
 
     @property
     def shown_noise(self) -> float:
@@ -73,7 +73,7 @@ class Local:
 
     @property
     def proven_noise(self) -> float:
-        return float(self._deviation(np.array(min(self.output_noise, (self.band.proven / self.unit) ** 2))))
+        return float(self._deviation(np.array(self._output_noise_within(self.band.proven))))
 
     @property
     def standard_error(self) -> float:
@@ -83,6 +83,9 @@ class Local:
         """The model's `covariance` of slopes, in proportion to how well it has predicted the nearest points."""
         fit = self.model.fit
         return covariance * (fit.nearest_variance(max(2 * len(self.x), CALIBRATING), weights) / fit.variance)
+
+    def _output_noise_within(self, deviation: float) -> float:
+        return min(self.output_noise, (deviation / self.unit) ** 2)
 
     def _deviation(self, variance: Array) -> Array:
         """Of the objective, when this variance is spread evenly over independent outputs."""
