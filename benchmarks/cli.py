@@ -15,16 +15,16 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dfo_dist.cli.problem import Problem
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
+from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import options as run_options
-from dfo_dist.runtime import worker
-from dfo_dist.runtime.accounts import Fit
-from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.history import Evaluation, known
+from dfo_dist.runtime.executors import worker
+from dfo_dist.runtime.executors.base import Evaluation, Fit
+from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.record.folder import Folder
+from dfo_dist.runtime.record.history import known
 from dfo_dist.runtime.simulated import SimulatedExecutor
-from dfo_dist.runtime.watchdog import own_guard
 from dfo_dist.simulators import Simulation
 from dfo_dist.simulators.parameters import Coordinates
 

@@ -9,7 +9,7 @@ from scipy.integrate import quad
 from scipy.special import ndtr
 
 from benchmarks.noise import Case
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 PENALTY = 2  # an unsolved problem costs this many caps
 FIXED_ROUNDS = 30  # after which the returned x is judged

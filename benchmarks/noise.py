@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from benchmarks.problems.problem import TOLERANCE, Problem, printed
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 SIGMA = 0.01
 DIGITS = 6

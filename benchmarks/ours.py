@@ -22,10 +22,10 @@ from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region import TrustRegionSettings
-from dfo_dist.runtime.executor import Event, log
-from dfo_dist.runtime.history import Evaluation
+from dfo_dist.problem import Array
+from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.base import Evaluation, Event
 from dfo_dist.runtime.simulated import SimulatedExecutor
-from dfo_dist.surrogates import Array
 
 FAILURE_RATE = 0.1
 NODE_LIFE = 20  # rounds between the deaths of nodes; the first comes at a random moment within as many

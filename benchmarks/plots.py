@@ -8,7 +8,7 @@ from benchmarks.peers.records import scores
 from benchmarks.scores import Score, Setting
 from benchmarks.tables import PAGE, stored
 from benchmarks.tracks import TABLES
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 PLOTTED = ("more-wild", "medium", "confirming", "noisy")
 SOLVERS = ("least_squares", "L-BFGS-B", "BFGS", "SLSQP", "CMA-ES", "DFO-LS", "Py-BOBYQA", "NLopt BOBYQA", "tranquilo")

@@ -21,15 +21,16 @@ import numpy as np
 import psutil
 
 import dfo_dist
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.trust_region import TrustRegionSettings
-from dfo_dist.runtime.accounts import Accounts
-from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.history import Evaluation, History
-from dfo_dist.runtime.journal import Journal
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.runtime.executors.base import Evaluation
+from dfo_dist.runtime.executors.worker import judge
 from dfo_dist.runtime.options import Options, Problem
+from dfo_dist.runtime.record.accounts import Accounts
+from dfo_dist.runtime.record.folder import Folder
+from dfo_dist.runtime.record.history import History
+from dfo_dist.runtime.record.journal import Journal
 from dfo_dist.runtime.simulated import SimulatedExecutor
-from dfo_dist.runtime.worker import judge
 
 ROOT = Path(__file__).parents[1]
 RAY_RELEASES = "2.52.0", "2.56.1"  # the oldest that is supported, and one between that and the installed one

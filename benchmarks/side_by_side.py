@@ -26,7 +26,7 @@ from benchmarks.problems.problem import checksum
 from benchmarks.scores import Setting
 from benchmarks.tables import RESULTS, markdown
 from benchmarks.tracks import Entry
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 HEADER = "Form", "Solver", "Solved", "Start-up s", "Wall s", "Rounds", "Lead in time", "Lead in rounds", "Gap", "Met"
 WORKERS = 8

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import dfo_dist
 from benchmarks.noise import Form
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 HEADER = "Case", "Form", "Variables", "Workers", "Rounds", "Mean s", "Longest s", "Peak GB", "Target", "Met"
 

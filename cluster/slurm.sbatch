@@ -53,7 +53,7 @@ trap end_ray EXIT
 export SLURM_OVERLAP=1
 
 # Each node offers this job's CPUs, GPUs and memory, and not the whole machine's.
-node=(python -m dfo_dist.runtime.ray_node "$RAY_ADDRESS" "$temp")
+node=(python -m dfo_dist.runtime.ray_start.node "$RAY_ADDRESS" "$temp")
 
 "${node[@]}" --head >"$temp/head.log" 2>&1 &
 until grep -qs "Ray has started" "$temp/head.log"; do

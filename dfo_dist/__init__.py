@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
     from dfo_dist.methods.trust_region import TrustRegionSettings
-    from dfo_dist.runtime.api import least_squares, minimize
-    from dfo_dist.simulators.units import load
+    from dfo_dist.runtime.api import least_squares, load, minimize
 
 # Names load on first use, so that workers and `dfo-dist --help` import only what they need.
 _HOMES = {
@@ -21,22 +20,12 @@ _HOMES = {
     "Status": "methods.status",
     "TrustRegionSettings": "methods.trust_region",
     "least_squares": "runtime.api",
-    "load": "simulators.units",
+    "load": "runtime.api",
     "minimize": "runtime.api",
     "report": "cli.report",
 }
 
-__all__ = [
-    "FiniteDifferenceSettings",
-    "Optimizer",
-    "Result",
-    "Status",
-    "TrustRegionSettings",
-    "least_squares",
-    "load",
-    "minimize",
-    "report",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,9 @@ import ray
 from scipy.optimize import rosen
 
 import dfo_dist
-from dfo_dist.runtime.ray_remote import Trainer
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.problem import Array
+from dfo_dist.runtime.executors.ray.remote import Trainer
+from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.jobs import NetworkJob, RadialJob
 from dfo_dist.surrogates.models import Model, Observations
 

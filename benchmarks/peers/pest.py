@@ -19,7 +19,7 @@ from benchmarks.peers.solvers import WORKERS
 from benchmarks.peers.stopping import Course, Memo, Priced
 from benchmarks.problems.simulations.calibration import Calibration
 from benchmarks.problems.simulations.tools import program
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 MOST_ITERATIONS = 50  # the cap, where the Jacobian and the trial steps take a round each
 TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3)  # PHIREDSTP

@@ -10,7 +10,7 @@ from scipy.optimize import least_squares, minimize
 
 from benchmarks.noise import Case, Form, Noise
 from benchmarks.peers.trial import Trial
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 WORKERS = (1, 8, 32, 128)
 STEPS = {Noise.NONE: (1.5e-8, 1e-6, 1e-4, 1e-2), Noise.ROUNDED: (1e-4, 1e-3, 1e-2)}

@@ -12,7 +12,7 @@ from benchmarks.clocks import Rounds, round_cap
 from benchmarks.peers.solvers import WORKERS, stencil
 from benchmarks.problems.simulations.calibration import Calibration
 from benchmarks.scores import Stop
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 TOLERANCES = (3e-2, 1e-2, 3e-3, 1e-3, 1e-4)  # SciPy's ftol
 XTOL = 1e-4  # ends a run whose steps the rounding of the outputs keeps rejecting

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.clocks import Finished, Ledger
 from benchmarks.noise import Case, Form
 from benchmarks.problems.problem import generator
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 HUGE = 1e50  # stands in for a residual that failed or overflowed, since most peers cannot go on after NaN
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import ODEintWarning, odeint
 
 from benchmarks.problems.problem import Problem, catalogue, generator
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 TOLERANCE = 1e-6  # of the solver
 TIMES = 12

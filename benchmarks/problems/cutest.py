@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds
 
 from benchmarks.problems.problem import Problem, catalogue
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 INFINITE = 1e20  # CUTEst's mark for no bound
 

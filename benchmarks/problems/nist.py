@@ -14,7 +14,7 @@ from numpy import exp, pi
 from numpy.polynomial.polynomial import polyval
 
 from benchmarks.problems.problem import Problem
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 def _rational(b: Array, x: Array) -> Array:

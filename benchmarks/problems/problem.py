@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 TOLERANCE = 1e-5  # τ: a problem is solved within this share of the way from f* to f(x₀)
 HALVES = ("tuning", "confirming")

@@ -17,7 +17,7 @@ from benchmarks.problems.nist import regressions
 from benchmarks.problems.problem import Problem, checksum, generator, update_catalogue
 from benchmarks.problems.simulations import note_least, simulation
 from benchmarks.problems.simulations.calibration import Calibration
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 SIZES = range(2, 13)
 MAX_TERMS = 150  # groups and elements, which keeps an evaluation under about a millisecond

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import Bounds, least_squares
 
 from benchmarks.problems.problem import TOLERANCE
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 COST_SHARE = 1e-3  # of its least cost: how far short a fit with more residuals than parameters may end
 Function = Callable[[Array], Array]

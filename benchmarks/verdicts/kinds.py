@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy.optimize import Bounds, minimize
 
 from benchmarks.verdicts.cases import Case, failing, fitted, jumping, moved, noisy, printed
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 def _axes(rng: Generator, n: int, condition: float) -> Array:

@@ -24,14 +24,14 @@ from dfo_dist.cli.problem import Problem, recorded_in
 from dfo_dist.cli.source import Source
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
-from dfo_dist.runtime.accounts import duration
+from dfo_dist.problem import Array
+from dfo_dist.runtime.api import load
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.programs import EvaluationFailed, named_cpus, surroundings, workspace
-from dfo_dist.runtime.watchdog import own_guard
+from dfo_dist.runtime.programs.watchdog import own_guard
+from dfo_dist.runtime.record.accounts import duration
 from dfo_dist.simulators import Simulation, Simulator
-from dfo_dist.simulators.units import load
 from dfo_dist.simulators.workspace import KEPT_SIGN
-from dfo_dist.surrogates import Array
 
 WIDE = 200  # columns, when the output is no terminal
 _EXITS = {Status.OBJECTIVE_FAILED: Exit.FAILED, Status.UNBOUNDED: Exit.FAILED, Status.INTERRUPTED: Exit.INTERRUPTED}

@@ -10,12 +10,14 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
 from dfo_dist.cli.source import Source
+from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
+from dfo_dist.methods.solver import Solver
+from dfo_dist.runtime.options import Options
 from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
-from dfo_dist.simulators.solving import check_options
 
 MOST_FAULTS = 10
 SYNONYMS = {  # what other optimizers call our keys
@@ -28,7 +30,7 @@ SYNONYMS = {  # what other optimizers call our keys
     "parameters": ("variables",),
     "outputs": ("responses", "objective"),
     "files": ("copy", "copy_files", "inputs"),
-    "max_evals": ("maxfev", "max_nfev", "maxiter", "max_iterations", "budget"),
+    **OTHER_SPELLINGS,
 }
 _EXPECTED = {  # by the start of pydantic's name for the fault
     "float": "a number",
@@ -61,29 +63,11 @@ class _Simulation(_Table):
     least_squares: bool = False
 
 
-class _Run(_Table):
-    """Only the keys that the file sets are passed on, so the defaults are the library's."""
-
-    workers: int | None = None
-    method: str | None = None
-    surrogate: str | None = None
-    noise: bool | float | Literal["auto"] | None = None
-    max_evals: float | None = None  # people write 1e4
-    max_time: float | None = None
-    target: float | None = None
-    tol: float | None = None
-    seed: int | None = None
-    synchronous: bool | None = None
-    seek_global: bool | None = None
-    x_scale: float | list[float] | None = None
-    settings: dict[str, Any] | None = None
-    executor: Literal["ray", "inline"] | None = None
-    address: str | None = None
-    resources: dict[str, float] | None = None
-    timeout: float | None = None
-    run_dir: str | Literal[False] | None = None
-    warm_start: str | None = None
-    progress: bool | None = None
+# Only the keys that the file sets are passed on, so the defaults are the library's.
+_IN_FILE = {"settings": dict[str, Any], "executor": Literal["ray", "inline"], "run_dir": str | Literal[False]}
+_RUN_KEYS: Any = {each.name: (_IN_FILE.get(each.name, each.type), None) for each in fields(Options)}
+del _RUN_KEYS["callback"]
+_Run: Any = create_model("run", __base__=_Table, **_RUN_KEYS | {"warm_start": (str, None)})
 
 
 class _File(_Table):
@@ -126,7 +110,7 @@ class Problem:
                 options["settings"] = _settings(options["settings"], options.get("method"))
             options |= overrides or {}
             try:
-                check_options(simulation, options)
+                Solver(simulation.space, simulation.posed, Options.read(options))
             except (ValueError, TypeError) as error:
                 named = [word for word in re.findall(r"\w+(?![\w=])", str(error)) if word in options]
                 raise ProblemError(str(error), "run", *named[:1]) from None
@@ -162,11 +146,7 @@ def _simulation(tables: _File, folder: Path) -> Simulation:
 
 
 def _settings(table: dict[str, Any], method: str | None) -> Any:
-    kind: Any
-    if method == "fd":
-        from dfo_dist.methods.finite_difference import FiniteDifferenceSettings as kind
-    else:
-        from dfo_dist.methods.trust_region import TrustRegionSettings as kind
+    kind = SETTINGS["fd" if method == "fd" else "trust-region"]
     known = [field.name for field in fields(kind)]
     for key in (key for key in table if key not in known):
         raise ProblemError(f"unknown key. {suggestion(key, known, 'settings')}", "run", "settings", key)

@@ -9,9 +9,9 @@ import numpy as np
 
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
-from dfo_dist.runtime.accounts import duration
+from dfo_dist.problem import Array
+from dfo_dist.runtime.record.accounts import duration
 from dfo_dist.simulators.errors import shorten
-from dfo_dist.surrogates import Array
 
 NEAR_BOUND = 1e-9  # relative
 
@@ -73,7 +73,7 @@ def variables(result: Result) -> list[Variable]:
     names = problem.names if problem else [f"x[{i}]" for i in range(n)]
     x0, lower, upper = (problem.x0, problem.lower, problem.upper) if problem else (unknown * np.nan, -unknown, unknown)
     errors = [None] * n if result.get("x_errors") is None else result.x_errors
-    logs = metadata(result).get("log", [False] * n)
+    logs = problem.space.log if problem else [False] * n
     return [
         Variable(names[i], x, errors[i], x0[i], lower[i], upper[i], logs[i], _note(result, i, lower[i], upper[i]))
         for i, x in enumerate(result.x)

@@ -1,16 +1,16 @@
 """What a method is given, and what it must provide."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from dfo_dist.methods.geometry import reflect
-from dfo_dist.methods.samples import Proposal, Samples
-from dfo_dist.methods.space import Space
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array, Mask, TrainingJob
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.samples import Proposal, Samples
+from dfo_dist.problem.space import Space
+from dfo_dist.surrogates import TrainingJob
 
 
 @dataclass
@@ -18,37 +18,12 @@ class Task:
     """The problem and the run so far. `workers` may change between calls."""
 
     space: Space
+    goal: Goal
     samples: Samples
-    least_squares: bool
     workers: int
     noise: bool | float | None  # None: find out; True: there is some; a float: each output's standard deviation
     rng: np.random.Generator
-    quantize: Callable[[Array], Array] | None = None  # from a full vector to the one that the objective would use
     target: float | None = None  # as a sample's value
-
-    @property
-    def outputs(self) -> int:
-        """How many an evaluation has, once one has succeeded."""
-        assert self.samples.best is not None
-        return self.samples.outputs([self.samples.best]).size
-
-    def snap(self, x: Array) -> Array:
-        """The point that would really be evaluated. Only rounding crosses a bound."""
-        space = self.space
-        x = np.clip(x, space.lower, space.upper)
-        if self.quantize is not None:
-            x = np.clip(np.asarray(self.quantize(space.expand(x)), dtype=float)[space.free], space.lower, space.upper)
-        return x
-
-    def moved(self, x: Array, variable: int, offset: float) -> Array | None:
-        """`x` with one variable moved by `offset`, or by as much more as its rounding needs. None if it cannot be."""
-        space, axis = self.space, np.arange(len(x)) == variable
-        while 0 < abs(offset) < np.inf:
-            point = self.snap(reflect(x, np.where(axis, offset, 0), space.lower, space.upper))
-            if point[variable] != x[variable]:
-                return point
-            offset = 2 * offset if abs(offset) < 4 * space.width[variable] else 0
-        return None
 
 
 @dataclass(frozen=True)
@@ -83,7 +58,7 @@ class Method(Protocol):
         """Take in the samples added since the last call, and set `status` if they end the run."""
 
     def propose(self, count: int) -> list[Proposal]:
-        """At most `count` useful points, each passed through `task.snap`. None only to finish or to wait."""
+        """At most `count` useful points, each passed through `task.space.snap`. None only to finish or to wait."""
 
     def withdraw(self, proposal: Proposal) -> None:
         """Stop waiting for a point that will not be evaluated."""

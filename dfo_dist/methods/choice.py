@@ -1,45 +1,101 @@
-"""From the user's choice of method and surrogate to a method."""
+"""The user's choices that concern the method, and the method that they make."""
 
-import numbers
-from dataclasses import replace
-from typing import Any
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from dfo_dist.methods.base import Method, Task
-from dfo_dist.methods.finite_difference import FiniteDifference, FiniteDifferenceSettings
+from dfo_dist.methods.finite_difference import FiniteDifferenceSettings, Published, Relay
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
+from dfo_dist.problem.arguments import is_number, whole
 
+MAX_WORKERS = 100_000
 SURROGATES = {  # the first is the default
     "trust-region": ("taylor", "linear", "quadratic", "rbf", "nn"),
     "fd": ("rbf", "nn", "none"),
 }
+SETTINGS: dict[str, Any] = {"trust-region": TrustRegionSettings, "fd": FiniteDifferenceSettings}
+OTHER_SPELLINGS = {  # what SciPy and other optimizers call our options
+    "max_evals": ("maxfev", "maxfun", "max_nfev", "maxiter", "max_iterations", "budget"),
+    "workers": ("n_jobs", "n_workers", "num_workers", "max_workers", "batch_size"),
+    "progress": ("disp", "verbose"),
+    "tol": ("ftol", "xtol", "gtol", "xatol", "fatol"),
+    "seed": ("rng", "random_state"),
+}
 
 
-def build_method(task: Task, method: str, surrogate: str | None, seek_global: bool, settings: Any) -> Method:
-    if method not in SURROGATES:
-        raise ValueError(f"method must be one of {', '.join(map(repr, SURROGATES))}, not {method!r}")
-    choices = SURROGATES[method]
-    surrogate = choices[0] if surrogate is None else surrogate
-    if surrogate not in choices:
-        raise ValueError(f"with method={method!r}, surrogate must be one of {choices}, not {surrogate!r}")
-    if method == "fd":
-        if seek_global:
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """docs/api.md describes each. The problem file's [run] table is read by these annotations."""
+
+    workers: int | None = None
+    method: str = "trust-region"
+    surrogate: str | None = None
+    noise: bool | float | Literal["auto"] = "auto"
+    max_evals: float | None = None  # people write 1e4
+    target: float | None = None
+    tol: float | None = None
+    seed: int | None = 0
+    x_scale: float | list[float] | None = None
+    seek_global: bool = False
+    settings: Any = None
+
+    @classmethod
+    def read(cls, keywords: Mapping[str, Any]) -> Self:
+        known = [option.name for option in fields(cls)]
+        for name in (name for name in keywords if name not in known):
+            meanings = {other: ours for ours in ("bounds", "args", *known) for other in OTHER_SPELLINGS.get(ours, ())}
+            near = difflib.get_close_matches(name, [*known, "bounds", "args", *meanings], n=1)
+            hint = f"Did you mean {meanings.get(near[0], near[0])!r}?" if near else f"There are: {', '.join(known)}."
+            raise TypeError(f"unknown option {name!r}. {hint}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name, most in ("workers", MAX_WORKERS), ("max_evals", math.inf):
+            if getattr(self, name) is not None:
+                self._set(name, whole(getattr(self, name), name, most))
+        for name in (option.name for option in fields(self) if option.type in (bool, bool | None)):
+            if getattr(self, name) not in (True, False, None):
+                raise ValueError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if self.target is not None and (not is_number(self.target) or math.isnan(self.target)):
+            raise ValueError(f"target must be a number, not {self.target!r}")
+        if self.method not in SURROGATES:
+            raise ValueError(f"method must be one of {', '.join(map(repr, SURROGATES))}, not {self.method!r}")
+        if self.surrogate not in (None, *(known := SURROGATES[self.method])):
+            raise ValueError(f"with method={self.method!r}, surrogate must be one of {known}, not {self.surrogate!r}")
+        if self.seek_global and self.method == "fd":
             raise ValueError("seek_global needs method='trust-region'")
-        return FiniteDifference(task, surrogate, _checked(settings, FiniteDifferenceSettings))
-    return TrustRegion(task, surrogate, seek_global, _checked(settings, TrustRegionSettings), Noise(task))
+        if not isinstance(self.settings, (kind := SETTINGS[self.method]) | None):
+            raise ValueError(f"for this method, settings must be a {kind.__name__}, not {self.settings!r}")
+        if self.tol is not None:  # as in SciPy, it sets each of the method's tolerances
+            if not is_number(self.tol) or not 0 < self.tol < 1:
+                raise ValueError(f"tol must be a positive number below 1, not {self.tol!r}")
+            tolerances = {name: self.tol for name in ("ftol", "xtol", "tolerance") if hasattr(kind, name)}
+            self._set("settings", replace(self.settings or kind(), **tolerances))
+
+    @property
+    def known_noise(self) -> bool | float | None:
+        noise: Any = self.noise
+        if isinstance(noise, str) and noise == "auto":
+            return None
+        if isinstance(noise, bool | np.bool_):
+            return bool(noise)
+        if is_number(noise) and 0 <= noise < math.inf:
+            return float(noise) or False
+        raise ValueError(f"noise must be 'auto', True, False or a standard deviation, not {noise!r}")
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
 
 
-def with_tolerance(settings: Any, method: str, tol: float | None) -> Any:
-    """As in SciPy, `tol` sets each of the method's tolerances."""
-    if tol is None:
-        return settings
-    if isinstance(tol, bool) or not isinstance(tol, numbers.Real) or not 0 < float(tol) < 1:
-        raise ValueError(f"tol must be a positive number below 1, not {tol!r}")
-    settings = _checked(settings, FiniteDifferenceSettings if method == "fd" else TrustRegionSettings)
-    return replace(settings, **{name: tol for name in ("ftol", "xtol", "tolerance") if hasattr(settings, name)})
-
-
-def _checked(settings: Any, kind: type) -> Any:
-    if settings is not None and not isinstance(settings, kind):
-        raise ValueError(f"for this method, settings must be a {kind.__name__}, not {settings!r}")
-    return settings or kind()
+def build_method(task: Task, choices: Choices) -> Method:
+    surrogate, settings = choices.surrogate or SURROGATES[choices.method][0], choices.settings
+    settings = settings or SETTINGS[choices.method]()
+    if choices.method == "fd":
+        return (Published if settings.published else Relay)(task, surrogate, settings)
+    return TrustRegion(task, surrogate, choices.seek_global, settings, Noise(task))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dfo_dist.methods.base import Answer
-from dfo_dist.methods.samples import Samples
-from dfo_dist.methods.space import Space
+from dfo_dist.problem.samples import Samples
+from dfo_dist.problem.space import Space
 
 EARLY_GRADIENTS = 8  # variables are changed one at a time only within the first few gradients' worth of samples
 NOTABLE_EFFECT = 1e-2  # of the strongest variable's: a model's error does not reach this

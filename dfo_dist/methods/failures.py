@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
 
 LEAST_FAILURES = 3
 LEAST_RECALL = 0.7  # scattered failures, which no plane separates, leave no wall

@@ -5,17 +5,15 @@ differences along a short line can. All deviations here are norms over the outpu
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import norm
 from scipy.special import chdtri, comb
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import reflect
 from dfo_dist.methods.rounding import rounding_error
-from dfo_dist.methods.samples import Proposal, Purpose
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.problem import Array, Indices
+from dfo_dist.problem.samples import Proposal, Purpose
 
 NEGLIGIBLE = 1e-12  # noise below this share of the outputs is floating-point arithmetic
 UNCHECKED = 1e-4  # the most noise, as a share of the outputs, that a model may assume without a check
@@ -108,7 +106,9 @@ class Noise:
     def jumps(self, value: float) -> float:
         """The deviation that the jumps found on wide lines give a sum of squares of this value."""
         largest = max((each.deviation for each in self._readings), default=0.0)
-        return value_deviation(min(largest, self.roughness or 0, self.harmless), value, self._task.outputs)
+        return self._task.goal.deviation(
+            min(largest, self.roughness or 0, self.harmless), value, self._task.samples.length
+        )
 
     def read_digits(self, rows: Indices) -> None:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
@@ -141,7 +141,7 @@ class Noise:
         elif self.lines < MOST_LINES and (spacing == WIDE_SPACING or spacing not in self._smooth):
             space, offset = self._task.space, LINE_OFFSET * LINE_SPACING * move
             self.lines, self._spacing = self.lines + 1, spacing
-            self._draw_line(reflect(x, offset, space.lower, space.upper), spacing * move)
+            self._draw_line(space.around(x, offset), spacing * move)
 
     def withdraw(self, proposal: Proposal) -> None:
         self._awaited.discard(proposal)
@@ -192,7 +192,7 @@ class Noise:
     def _draw_line(self, x: Array, move: Array) -> None:
         space = self._task.space
         self._origin, self._move = x, move
-        end = reflect(x, (LINE_POINTS - 1) * move, space.lower, space.upper)
+        end = space.around(x, (LINE_POINTS - 1) * move)
         self._line = dict.fromkeys(self._ask(np.linspace(x, end, LINE_POINTS), Purpose.CHECK))
 
     def _read_line(self, outputs: Array) -> None:
@@ -224,11 +224,6 @@ def _one_kink(outputs: Array) -> bool:
     bends -= np.median(bends, axis=0)
     sizes = np.sort([norm(bend) for bend in bends])
     return bool(sizes[-3] < sizes[-1] / SPIKE and norm(bends.sum(axis=0)) > sizes[-1] / 2)
-
-
-def value_deviation(deviation: Any, value: float, outputs: int) -> Any:
-    """Of a sum of squares of this value, when the noise is spread evenly over independent outputs."""
-    return deviation * np.sqrt((4 * value + 2 * deviation**2) / outputs)
 
 
 def _effective_outputs(error: Array) -> float:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from dfo_dist.methods.samples import Proposal, Purpose, Samples
+from dfo_dist.problem.samples import Proposal, Purpose, Samples
 
 STREAK = 8  # failures in a row, after which a point that once worked is tried again
 LEAST_CHECKS, MOST_CHECKS = 3, 30

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 LEAST_GAPS = 5  # between an output's distinct values; fewer may have a common divisor by chance
 OFF_GRID = 1e-3  # of a step: how far from the grid floating-point arithmetic may have moved a value

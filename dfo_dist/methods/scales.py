@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import norm
 from scipy.special import expit
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 NARROW, WIDE = 0.05, -0.2  # of a scale: the first two probes; mixed widths reveal curvature at once
 AIM = 0.25  # of the outputs' size: what the narrow probe does to them, once a scale that was too wide is mended

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 EPSILON = float(np.finfo(float).eps)
 OFFSET = 0.1  # standard errors: the step that a fit may leave (Bates and Watts's relative offset)
@@ -45,9 +45,7 @@ class Tolerance:
         return min(abs(value), self.decrease(value))
 
     def variance(self, value: float) -> float:
-        """Of a fit's residuals, s². Zero unless there are more of them than parameters."""
-        spare = self.task.outputs - self.task.space.n
-        return value / spare if self.task.least_squares and spare > 0 else 0.0
+        return self.task.goal.variance(value, self.task.samples.length - self.task.space.n)
 
     def statistical(self, value: float) -> bool:
         """Whether the run is to end by its standard errors."""
@@ -83,10 +81,10 @@ class Tolerance:
         By default it may also leave half the noise of its cost, as long as that is a small share of the cost.
         """
         task = self.task
-        if not task.least_squares:
+        if not task.goal.squares:
             return NOISE_SHARE * noise
         unseen = min(noise / 2, COST_SHARE * value - self.gain(value)) if self.statistical(value) else 0
-        return max(NOISE_SHARE * output_noise**2 * min(task.space.n / task.outputs, 1), unseen)
+        return max(NOISE_SHARE * output_noise**2 * min(task.space.n / task.samples.length, 1), unseen)
 
     def step(self, x: Array, scale: Array) -> Array:
         """The step that is negligible."""
@@ -95,7 +93,7 @@ class Tolerance:
     def closeness(self, value: float, left: float) -> str:
         """In words, for a run that ends at `value` with about `left` still to gain."""
         left = max(left, EPSILON * abs(value))
-        if not self.task.least_squares:
+        if not self.task.goal.squares:
             return f"The objective is within about {left:.1g} of its minimum."
         if (variance := self.variance(value)) and left < value / 2:
             errors = np.sqrt(left / variance)

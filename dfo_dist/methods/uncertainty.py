@@ -6,8 +6,8 @@ import numpy as np
 from scipy.linalg import eigh
 
 from dfo_dist.methods.base import Answer
-from dfo_dist.methods.space import Space
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.space import Space
 
 RANK_TOLERANCE = 1e-6  # no Jacobian from differences is more accurate than this, relative to its columns
 RESOLVED = 3  # a direction is determined if the Jacobian along it is this many times its own doubt
@@ -50,6 +50,9 @@ def uncertainty(space: Space, answer: Answer, converged: bool) -> dict[str, Any]
             unknown, undetermined = np.r_[unknown, moving[lost]], moving[lost & converged]
         covariance[unknown] = covariance[:, unknown] = np.nan
         covariance[undetermined, undetermined] = np.inf
+    slopes = np.ones(n)
+    slopes[space.free] = space.slopes(space.point(answer.x))
+    jacobian, covariance = jacobian / slopes, covariance * np.outer(slopes, slopes)
     errors = np.sqrt(np.diag(covariance))
     return {"jac": jacobian, "covariance": covariance, "x_errors": errors, "undetermined": undetermined.tolist()}
 

@@ -1,1 +1,5 @@
-"""The driver, its executors, the trainer, the journal and the accounts."""
+"""The driver; below it the record, the executors, Ray's start and an evaluation's programs."""
+
+import logging
+
+log = logging.getLogger("dfo_dist")

@@ -14,19 +14,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dfo_dist.methods.result import Result
-from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.solver import Solver
 from dfo_dist.methods.status import Status
+from dfo_dist.problem.arguments import read_space
+from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.problem.space import Space
+from dfo_dist.runtime import log
 from dfo_dist.runtime.driver import Driver
-from dfo_dist.runtime.executor import Executor, log
-from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.history import Evaluation, known
-from dfo_dist.runtime.local import FuturesExecutor, InlineExecutor
-from dfo_dist.runtime.options import Options, Problem
+from dfo_dist.runtime.executors.base import Evaluation, Executor
+from dfo_dist.runtime.executors.local import FuturesExecutor, InlineExecutor
+from dfo_dist.runtime.executors.worker import Objective
+from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.planner import Planner
 from dfo_dist.runtime.progress import Progress
 from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.record.folder import Folder
+from dfo_dist.runtime.record.history import known
+from dfo_dist.runtime.record.problem import Problem
 from dfo_dist.runtime.resuming import Reference, read_warm_start
-from dfo_dist.runtime.worker import Objective
 
 
 def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: Any = None, **options: Any) -> Result:
@@ -42,8 +48,10 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
         The most evaluations in flight. By default, what the cluster can hold as it grows and shrinks.
     max_evals, max_time, target
         Limits on evaluations and on seconds, and a value good enough to stop at.
-    method, surrogate, noise, seed, x_scale, seek_global, settings
-        As for `Optimizer`.
+    method, surrogate
+        "trust-region" with "taylor", "linear", "quadratic", "rbf" or "nn"; or "fd" with "rbf", "nn" or "none".
+    noise, seed, x_scale, seek_global, settings
+        See docs/api.md.
     tol
         Sets each of the tolerances in `settings`, for more digits than the default stopping rules give.
     callback
@@ -67,7 +75,7 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
     for name in "jac", "hess", "hessp":  # SciPy hands these to every custom method
         if options.pop(name, None):
             warnings.warn(f"dfo_dist.minimize uses no derivatives, so {name} is ignored", RuntimeWarning, stacklevel=2)
-    return _run(fun, x0, args, {}, bounds, False, Options.read(options))
+    return _run(fun, x0, args, {}, bounds, Goal(), options)
 
 
 def least_squares(
@@ -85,7 +93,7 @@ def least_squares(
     The other options are those of `minimize`.
     """
     args = tuple(args) if isinstance(args, list) else args  # SciPy unpacks a list here, but not in `minimize`
-    return _run(fun, x0, args, dict(kwargs or {}), bounds, True, Options.read(options))
+    return _run(fun, x0, args, dict(kwargs or {}), bounds, Fit(), options)
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:
@@ -99,10 +107,10 @@ def load(run_dir: str | os.PathLike[str]) -> Result:
         log.warning("The last %d bytes of %s are torn or damaged, and are left out.", record.unread, folder.journal)
     if (saved := record.saved_result()) is not None:
         return record.complete(_revived(saved), alive)
-    optimizer = problem.optimizer()
-    optimizer.restore(*known(record.history.table(), problem.least_squares))
-    optimizer.stop(Status.RUNNING if alive else Status.INTERRUPTED)
-    return record.complete(optimizer.result(), alive)
+    solver = problem.solver()
+    solver.restore(*known(record.history.table(), problem.least_squares))
+    solver.stop(Status.RUNNING if alive else Status.INTERRUPTED)
+    return record.complete(solver.result(), alive)
 
 
 def _revived(saved: dict[str, Any]) -> Result:
@@ -115,18 +123,20 @@ def _revived(saved: dict[str, Any]) -> Result:
     return Result(saved | arrays | {"status": Status(saved["status"]), "minima": minima})
 
 
-def _run(
-    function: Any, x0: ArrayLike, args: Any, kwargs: dict[str, Any], bounds: Any, squares: bool, options: Options
-) -> Result:
+def _run(function: Any, x0: Any, args: Any, kwargs: dict[str, Any], bounds: Any, goal: Goal, options: Any) -> Result:
     if not callable(function):
         raise TypeError(f"the objective must be callable, not {function!r}")
-    optimizer = options.optimizer(x0, bounds, squares, getattr(function, "quantize", None))
-    problem = Problem.describe(function, optimizer, options)
-    args = args if isinstance(args, tuple) else (args,)
-    executor = _choose_executor(options)
+    names, quantize, metadata = (getattr(function, name, None) for name in ("names", "quantize", "metadata"))
+    objective = Objective(function, args if isinstance(args, tuple) else (args,), kwargs, goal)
+    return run(objective, read_space(x0, bounds, goal.squares, names, quantize), Options.read(options), metadata)
+
+
+def run(objective: Objective, space: Space, options: Options, metadata: Any = None) -> Result:
+    solver, executor = Solver(space, objective.goal, options), _choose_executor(options)
+    problem = Problem.describe(space, objective.goal, options, metadata)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(executor.close)
-        executor.start(Objective(function, args, kwargs, squares, options.timeout), options)
+        executor.start(objective._replace(timeout=options.timeout), options.needs)
         folder = None if options.run_dir is False else Folder(None if options.run_dir is True else options.run_dir)
         given = cache(lambda: [] if options.warm_start is None else read_warm_start(options.warm_start, problem))
         if folder is not None:
@@ -139,7 +149,7 @@ def _run(
         executor.skip(record.accounts.wall)
         result = None
         try:
-            planner = Planner(optimizer, problem.names, options.callback)
+            planner = Planner(solver, options.callback)
             reference = _recall(planner, record, [] if record.history.rows else given())
             given.cache_clear()
             result = _drive(planner, reference, executor, record, options)
@@ -151,30 +161,30 @@ def _run(
 def _drive(
     planner: Planner, reference: Reference | None, executor: Executor, record: Record, options: Options
 ) -> Result:
-    optimizer, history, converged = planner.optimizer, record.history, record.converged()
+    solver, history, converged = planner.solver, record.history, record.converged()
     saved = None if converged is None else record.saved_result()
     executor.launch()
     progress = Progress(options.progress)
     driver = Driver(planner, executor, record, options, progress)
     checks = [] if reference is None else driver.verify(reference)
     if checks is None:
-        optimizer.stop(driver.status)
+        solver.stop(driver.status)
     else:
         record.open()
         record.tick(executor.now(), 1)
-        optimizer.workers = options.workers or max(executor.capacity(), 1)  # the default budget depends on it
-        checks = checks[: max(optimizer.max_evals - history.spent, 0)]
+        solver.workers = options.workers or max(executor.capacity(), 1)  # the default budget depends on it
+        checks = checks[: max(solver.max_evals - history.spent, 0)]
         for check in checks:
             record.add(check)
         planner.tell(checks)
-        optimizer.charge(0, history.rounds)
+        solver.charge(0, history.rounds)
         if converged is not None:
-            optimizer.stop(converged)
+            solver.stop(converged)
         driver.run()
-    result = optimizer.result()
+    result = solver.result()
     if saved is not None and result.status is converged:  # the verdict stands as it was given
         result.update(_revived(saved), nit=0)
-    slots = min(executor.capacity(), optimizer.workers)
+    slots = min(executor.capacity(), solver.workers)
     record.tick(executor.now(), slots)
     progress.close(record, slots)
     return _conclude(result, executor, record)
@@ -194,19 +204,22 @@ def _conclude(result: Result, executor: Executor, record: Record) -> Result:
 
 
 def _recall(planner: Planner, record: Record, warm_start: list[Evaluation]) -> Reference | None:
-    """Give the optimizer all earlier evaluations, and choose one by which to check the objective."""
+    """Give the solver all earlier evaluations, and choose one by which to check the objective."""
     history, source = record.history, "warm_start" if warm_start else f"{record.folder and record.folder.path}"
     for evaluation in warm_start:
         record.add(evaluation)
-    planner.optimizer.charge(history.spent)
-    if history.best_value == np.inf:  # if nothing has ever worked, the objective has presumably been mended since
+    planner.solver.charge(history.spent)
+    if not np.isfinite(
+        history.table()["value"].to_numpy()
+    ).any():  # if nothing has ever worked, the objective has presumably been mended since
         return None
     table = history.table()
-    points, outputs = known(table, history.least_squares)
-    planner.restore(points, outputs)
+    points, outputs = known(table, history.goal.squares)
+    planner.solver.restore(points, outputs)
+    record.lowest = np.fmin.reduce(planner.solver.samples.values, initial=np.inf)
     record.length = next(np.size(output) for output in outputs if output is not None)
     given = table["purpose"][0].as_py() == Purpose.GIVEN
-    return Reference.choose(planner.optimizer.space, points, outputs, given, source)
+    return Reference.choose(planner.solver.space, points, outputs, given, source)
 
 
 def _choose_executor(options: Options) -> Executor:
@@ -216,7 +229,7 @@ def _choose_executor(options: Options) -> Executor:
         return FuturesExecutor(options.executor)
     if options.executor == "inline":
         return InlineExecutor()
-    from dfo_dist.runtime.ray_executor import RayExecutor
+    from dfo_dist.runtime.executors.ray.executor import RayExecutor
 
     return RayExecutor()
 

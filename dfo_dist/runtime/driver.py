@@ -4,18 +4,18 @@ import math
 from collections import Counter, deque
 from functools import partial
 
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.threads import solver_threads
-from dfo_dist.runtime.executor import Executor, Fitted, Solved, log
-from dfo_dist.runtime.history import Evaluation
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.base import Evaluation, Executor, Fitted, Solved
+from dfo_dist.runtime.executors.worker import Outcome, Report, Trained
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.pacing import Demand, Pace
 from dfo_dist.runtime.planner import Plan, Planner
 from dfo_dist.runtime.progress import Progress
 from dfo_dist.runtime.record import Record
 from dfo_dist.runtime.resuming import Reference
-from dfo_dist.runtime.worker import Outcome, Report, Trained
 
 MOST_LOSSES = 4  # a point that is lost this often is taken to be the cause
 USEFUL_GRADIENTS = 4  # with no `workers` given, ask an autoscaler for this many gradients' worth: more gains little
@@ -26,11 +26,11 @@ class Driver:
 
     def __init__(self, planner: Planner, executor: Executor, record: Record, options: Options, progress: Progress):
         self._planner, self._executor, self._record, self._progress = planner, executor, record, progress
-        self._workers = options.workers and int(options.workers)
+        self._workers = options.workers
         self._synchronous = options.synchronous or executor.serial
-        self._threads = partial(solver_threads, planner.optimizer.space.n, repeatable=bool(options.synchronous))
+        self._threads = partial(solver_threads, planner.solver.space.n, repeatable=bool(options.synchronous))
         self._pace = Pace(executor.jitter)
-        self._demand = Demand(self._workers or USEFUL_GRADIENTS * (planner.optimizer.space.n + 1))
+        self._demand = Demand(self._workers or USEFUL_GRADIENTS * (planner.solver.space.n + 1))
         self._waiting: deque[Evaluation] = deque()
         self._running: dict[Evaluation, None] = {}
         self._arrived: list[Evaluation] = []
@@ -81,7 +81,7 @@ class Driver:
             self._record.sync()
         while self._solving:
             self._take_events(math.inf)
-        self._planner.optimizer.stop(self._status)
+        self._planner.solver.stop(self._status)
         self._planner.tell(self._arrived)
         return self._status
 
@@ -107,7 +107,7 @@ class Driver:
             if history.spent + len(self._running) < self._budget:  # lost evaluations use up budget that was planned
                 evaluation.submitted = self._executor.now()
                 self._running[evaluation] = None
-                self._executor.submit(evaluation, history.best_value)
+                self._executor.submit(evaluation, self._record.lowest)
 
     def _solve_when_due(self) -> float:
         """Start a step if there is news and no reason to wait. Return when to look again if nothing happens."""

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 
-from dfo_dist.runtime.history import Evaluation
+from dfo_dist.runtime.executors.base import Evaluation
 
 REMEMBERED = 64  # durations
 ALIKE = 0.25  # durations are alike when the middle 80% span less than this share of their median

@@ -1,4 +1,4 @@
-"""One step of the solver: take in what has arrived, and say what to do next. Nothing else touches the optimizer."""
+"""One step of the solver: take in what has arrived, and say what to do next. Nothing else touches the solver."""
 
 import inspect
 import itertools
@@ -10,12 +10,12 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from dfo_dist.methods.diagnostics import EARLY_GRADIENTS
-from dfo_dist.methods.optimizer import Optimizer
+from dfo_dist.methods.solver import Solver
 from dfo_dist.methods.status import Status
-from dfo_dist.runtime.executor import log
-from dfo_dist.runtime.history import UNINFORMATIVE, Evaluation
-from dfo_dist.runtime.worker import Trained
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.base import Evaluation
+from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Trained
+from dfo_dist.surrogates import TrainingJob
 
 
 @dataclass(frozen=True)
@@ -30,55 +30,48 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, optimizer: Optimizer, names: list[str], callback: Callable[..., Any] | None) -> None:
-        self.optimizer = optimizer
-        self._names, self._callback = names, callback
+    def __init__(self, solver: Solver, callback: Callable[..., Any] | None) -> None:
+        self.solver = solver
+        self._callback = callback
         self._wants_result = callback is not None and _takes_result(callback)
         self._orders = itertools.count()
         self._ignored: set[int] = set()
         self._watching = True  # for ignored variables, which show only early on
-        self._best: tuple[float, Array] = (np.inf, np.array([np.nan]))
-
-    def restore(self, points: Array, outputs: list[Any]) -> None:
-        """Tell results without copying them."""
-        self.optimizer.restore(points, outputs)
-        if self._wants_result and self.optimizer.least_squares:
-            for inside, output in zip(self.optimizer.space.contains(points), outputs, strict=True):
-                if inside and output is not None and (squares := output @ output) < self._best[0]:
-                    self._best = squares, output
 
     def tell(self, arrived: list[Evaluation]) -> None:
         informative = [evaluation for evaluation in arrived if evaluation.report.outcome not in UNINFORMATIVE]
         if informative:
-            self.restore(np.array([e.x for e in informative]), [e.output for e in informative])
-        self.optimizer.charge(len(arrived))
+            self.solver.restore(np.array([e.x for e in informative]), [e.output for e in informative])
+        self.solver.charge(len(arrived))
 
     def step(self, arrived: list[Evaluation], trained: Trained | None, workers: int, count: int) -> Plan:
-        optimizer = self.optimizer
-        optimizer.workers = max(workers, 1)
-        earlier = optimizer.rounds
+        solver = self.solver
+        solver.workers = max(workers, 1)
+        earlier = solver.rounds
         if trained is not None:
-            optimizer.receive(trained.model)
+            solver.receive(trained.model)
         self.tell(arrived)
-        proposals = optimizer.propose(count)
-        evaluations = [Evaluation(p.x, p.purpose, optimizer.rounds + 1, next(self._orders)) for p in proposals]
-        job = optimizer.training_job() if arrived or proposals or (count and not optimizer.pending) else None
-        advanced = optimizer.rounds > earlier
+        proposals = solver.propose(count)
+        evaluations = [Evaluation(p.x, p.purpose, solver.rounds + 1, next(self._orders)) for p in proposals]
+        job = solver.training_job() if arrived or proposals or (count and not solver.pending) else None
+        advanced = solver.rounds > earlier
         if advanced and self._watching:
             self._name_ignored()
         filled = len(proposals) >= count
-        return Plan(optimizer.status, evaluations, filled, job, optimizer.rounds, optimizer.max_evals, advanced)
+        return Plan(solver.status, evaluations, filled, job, solver.rounds, solver.max_evals, advanced)
 
     def call_back(self) -> bool:
         """Call the user's callback as SciPy does, and return whether it asked to stop."""
         if self._callback is None:
             return False
-        optimizer = self.optimizer
-        x, value = optimizer.best
+        solver = self.solver
+        x, value = solver.best
         try:
             if self._wants_result:
-                values = {"fun": np.copy(self._best[1]), "cost": value} if optimizer.least_squares else {"fun": value}
-                counts = {"nfev": optimizer.nfev, "nit": optimizer.rounds, "rounds": optimizer.rounds}
+                row, squares = solver.samples.best, solver.goal.squares
+                residuals = np.array([np.nan]) if row is None else solver.samples.outputs([row])[0]
+                values = {"fun": residuals, "cost": value} if squares else {"fun": value}
+                counts = {"nfev": solver.nfev, "nit": solver.rounds, "rounds": solver.rounds}
                 self._callback(intermediate_result=OptimizeResult(x=x, **values, **counts))
             else:
                 self._callback(x)
@@ -87,10 +80,10 @@ class Planner:
         return False
 
     def _name_ignored(self) -> None:
-        self._watching = self.optimizer.nfev < EARLY_GRADIENTS * (self.optimizer.space.n + 1)
-        if found := [index for index in self.optimizer.ignored if index not in self._ignored]:
+        self._watching = self.solver.nfev < EARLY_GRADIENTS * (self.solver.space.n + 1)
+        if found := [index for index in self.solver.ignored if index not in self._ignored]:
             self._ignored.update(found)
-            names = ", ".join(self._names[index] for index in found)
+            names = ", ".join(self.solver.space.names[index] for index in found)
             log.warning("The objective seems to ignore %s: changing it had no effect on the output.", names)
 
 

@@ -4,8 +4,8 @@ import math
 import sys
 import time
 
-from dfo_dist.runtime.accounts import duration
 from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.record.accounts import duration
 
 REDRAW = 0.2  # seconds, on a screen
 LOG_LINE = 10.0  # seconds, in a file
@@ -24,8 +24,7 @@ class Progress:
             return
         self._next = time.monotonic() + (REDRAW if self._redraws else LOG_LINE)
         history = record.history
-        sign = -1 if record.problem.metadata.get("sign") == -1 else 1  # an objective that stands for a maximum
-        best = f"{sign * history.best_value:.8g}" if history.best_value < math.inf else "none"
+        best = f"{record.problem.goal.report(record.lowest):.8g}" if record.lowest < math.inf else "none"
         failed = f" ({history.failures} failed)" if history.failures else ""
         line = f"best {best} | {history.spent} evaluations{failed} | {busy}/{slots} workers busy | "
         line += duration(record.accounts.wall)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dfo_dist.methods.samples import Purpose
-from dfo_dist.methods.space import Space
-from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.history import UNINFORMATIVE, Evaluation
-from dfo_dist.runtime.options import Problem
-from dfo_dist.runtime.worker import Outcome, judge
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.problem.space import Space
+from dfo_dist.runtime.executors.base import Evaluation
+from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Outcome, judge
+from dfo_dist.runtime.record.folder import Folder
+from dfo_dist.runtime.record.problem import Problem
 
 SAME = 1e-6  # relative: another machine's libraries may round otherwise
 SAME_AS_GIVEN = 1e-3  # a user's table may have few digits
@@ -85,23 +85,25 @@ def read_warm_start(source: Any, problem: Problem) -> list[Evaluation]:
         raise ValueError(f"the points of warm_start have {points.shape[1]} variables, but x0 has {problem.x0.size}")
     evaluations = [Evaluation(x, Purpose.GIVEN, 0) for x in points]
     for evaluation, output in zip(evaluations, outputs, strict=True):
-        evaluation.report = judge(output.copy(), problem.least_squares)
+        evaluation.report = judge(output.copy(), problem.goal)
     return evaluations
 
 
 def _columns(source: Any, problem: Problem) -> tuple[Any, Any]:
     if isinstance(source, str | os.PathLike):
         folder = Folder(source)
-        if folder.read_problem() is None:
+        if (earlier := folder.read_problem()) is None:
             raise ValueError(f"{folder.path} holds no run")
-        source = pa.Table.from_batches(folder.read_journal().batches)
+        source = {"history": pa.Table.from_batches(folder.read_journal().batches), "problem": earlier}
+    names = source["problem"].names if isinstance(source, dict) and "problem" in source else ()
+    order = [names.index(name) for name in problem.names] if set(names) == set(problem.names) else slice(None)
     table = pa.table(source["history"] if isinstance(source, dict) and "history" in source else source)
     if "outcome" in table.column_names:
         table = table.filter([outcome not in UNINFORMATIVE for outcome in table["outcome"].to_pylist()])
     outputs = table["residuals" if problem.least_squares else "value"]
     if len(outputs) and outputs.null_count == len(outputs):
         raise ValueError("that column is empty")
-    return list(table["x"].to_numpy()), outputs.to_numpy()
+    return [x[order] for x in table["x"].to_numpy()], outputs.to_numpy()
 
 
 def _brief(vector: Array) -> str:

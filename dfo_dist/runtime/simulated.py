@@ -8,13 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dfo_dist.runtime import worker
-from dfo_dist.runtime.accounts import Fit
-from dfo_dist.runtime.executor import Event, Executor, Fitted, Solved, timed
-from dfo_dist.runtime.history import Evaluation
-from dfo_dist.runtime.options import Options
-from dfo_dist.runtime.worker import Objective, Outcome, Report
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.problem import Array
+from dfo_dist.runtime.executors import worker
+from dfo_dist.runtime.executors.base import Evaluation, Event, Executor, Fit, Fitted, Needs, Solved, timed
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Report
+from dfo_dist.surrogates import TrainingJob
 
 Charge = float | Literal["measured"]
 
@@ -55,8 +53,8 @@ class SimulatedExecutor(Executor):
         self._overlap, self._losses, self._node_size, self._recovery = overlap, losses, node_size, recovery
         self._seed = seed
 
-    def start(self, objective: Objective, options: Options) -> None:
-        self._objective, self._size = objective, int(self._workers or options.workers or 1)
+    def start(self, objective: Objective, needs: Needs) -> None:
+        self._objective, self._size = objective, int(self._workers or needs.workers or 1)
         self._now = self._blocked_until = 0.0
         self._agenda: list[tuple[float, int, Event | Callable[[], None]]] = []
         self._tickets = itertools.count()

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dfo_dist.problem import Array
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
 from dfo_dist.simulators.outputs import Goal, Output
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.simulation import Simulation, records
 from dfo_dist.simulators.workspace import existing
-from dfo_dist.surrogates import Array
 
 RETURNED = "the function's result"
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dfo_dist.problem import Array
 from dfo_dist.simulators.errors import ReadError, shorten
 from dfo_dist.simulators.numbers import number_or_none, read_number, spreadsheet_number
 from dfo_dist.simulators.tables import Table, folded
-from dfo_dist.surrogates import Array
 
 if TYPE_CHECKING:
     from dfo_dist.simulators.outputs import Output

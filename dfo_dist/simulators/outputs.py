@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dfo_dist.problem import Array
 from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggestion, under
 from dfo_dist.simulators.numbers import number_or_none, read_number
 from dfo_dist.simulators.observations import Observations
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.workspace import existing
-from dfo_dist.surrogates import Array
 
 STDOUT = "stdout"
 _NEED_OBSERVATIONS = ("observed", "by", "weights", "sigma", "decimal", "interpolate")

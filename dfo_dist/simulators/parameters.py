@@ -1,15 +1,11 @@
-"""The parameters: their ranges, the values that a simulator can be given, and the optimizer's coordinates."""
+"""The parameters: their ranges, and the values that a simulator can be given."""
 
 import math
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from dfo_dist.simulators.errors import ProblemError
-from dfo_dist.surrogates import Array
 
 
 @dataclass(frozen=True)
@@ -59,37 +55,3 @@ class Rounding:
         while direction * (value - bound) < 0:
             value, step = self.nearest(bound + direction * step), 2 * step
         return value
-
-
-class Coordinates:
-    """The optimizer sees a log parameter as 1 + ln(value / origin), and the others as they are.
-
-    The origin is the start that the run began with. The optimizer takes a variable's start for its scale, and so steps
-    by factors of about e whatever the parameter's unit.
-    """
-
-    def __init__(self, parameters: Collection[Parameter], origins: ArrayLike | None = None) -> None:
-        self.log = np.array([parameter.log for parameter in parameters])
-        self._given = np.array([[p.start, p.lower, p.upper] for p in parameters], dtype=float).T
-        self.origins = np.where(self.log, self._given[0] if origins is None else origins, 1.0)
-        self.start, self.lower, self.upper = self._landmarks = self._logarithm(self._given)
-
-    def from_user(self, values: ArrayLike) -> Array:
-        return np.clip(self._logarithm(values), self.lower, self.upper)
-
-    def to_user(self, points: ArrayLike) -> Array:
-        """The start and the bounds come back exactly, though exp(log(v)) need not be v."""
-        points = np.asarray(points, dtype=float)
-        with np.errstate(over="ignore"):
-            values = np.clip(np.where(self.log, self.origins * np.exp(points - 1), points), *self._given[1:])
-        for landmark, given in zip(self._landmarks[::-1], self._given[::-1], strict=True):
-            values = np.where(points == landmark, given, values)
-        return values
-
-    def slopes(self, values: Array) -> Array:
-        """The derivative of each value by its coordinate."""
-        return np.where(self.log, values, 1.0)
-
-    def _logarithm(self, values: ArrayLike) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.where(self.log, 1 + (np.log(np.maximum(values, 0.0)) - np.log(self.origins)), values)

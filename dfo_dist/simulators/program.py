@@ -13,6 +13,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from dfo_dist.problem import Array
 from dfo_dist.runtime.programs import EvaluationFailed, plain_text, run_program, workspace
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
@@ -22,7 +23,6 @@ from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.privacy import Privacy
 from dfo_dist.simulators.simulation import Simulation, records, words
 from dfo_dist.simulators.workspace import Workspace, inside
-from dfo_dist.surrogates import Array
 
 STDOUT_FILE, STDERR_FILE = "dfo-stdout.txt", "dfo-stderr.txt"
 MAX_OUTPUT_BYTES = 256 << 20

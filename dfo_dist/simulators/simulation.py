@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dfo_dist.problem import Array, goal
+from dfo_dist.problem.space import Space
 from dfo_dist.simulators.errors import ProblemError, under
 from dfo_dist.simulators.outputs import Goal
-from dfo_dist.simulators.parameters import Coordinates, Parameter, Rounding
-from dfo_dist.surrogates import Array
+from dfo_dist.simulators.parameters import Parameter, Rounding
 
 if TYPE_CHECKING:
     from scipy.optimize import Bounds
@@ -53,7 +54,7 @@ class Simulation(ABC):
     def bounds(self) -> "Bounds":
         from scipy.optimize import Bounds
 
-        return Bounds(*np.array([[p.lower, p.upper] for p in self.parameters.values()], dtype=float).T)
+        return Bounds(*self.space.limits)
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -67,45 +68,30 @@ class Simulation(ABC):
 
     def optimize(self, **options: Any) -> "Result":
         """Solve the problem, with any options of `dfo_dist.minimize`. The result is in the user's units and sign."""
-        from dfo_dist.simulators.solving import solve  # here, so that workers load no optimizer
+        from dfo_dist.runtime import api  # here, so that workers load no optimizer
 
-        return solve(self, options)
+        metadata = self.metadata | {"objective": self.goal.name}
+        return api.run(
+            api.Objective(self._unsigned, (), {}, self.posed), self.space, api.Options.read(options), metadata
+        )
+
+    @property
+    def space(self) -> Space:
+        *limits, log = np.array([[p.lower, p.upper, p.log] for p in self.parameters.values()], dtype=float).T
+        return Space(self.x0, np.array(limits), self.names, log > 0, None, self.quantize if any(self.formats) else None)
+
+    @property
+    def posed(self) -> goal.Goal:
+        return goal.Fit() if self.least_squares else goal.Goal(self.goal.sign)
+
+    def _unsigned(self, x: Array) -> Array | float:
+        return self.goal.sign * self(x)
 
     def _written(self, x: ArrayLike) -> dict[str, float]:
         values = np.ravel(np.asarray(x, dtype=float))
         if values.size != len(self.names) or not np.isfinite(values).all():
             raise ValueError(f"expected {len(self.names)} finite values, for {', '.join(self.names)}, not {values}")
         return dict(zip(self.names, self.quantize(values).tolist(), strict=True))
-
-
-class InCoordinates:
-    """A simulation as the optimizer sees it."""
-
-    def __init__(self, simulation: Simulation, coordinates: Coordinates) -> None:
-        self.simulation, self.names, self.coordinates = simulation, simulation.names, coordinates
-        self._rounded = np.array([bool(specs) for specs in simulation.formats])
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """With all that it takes to turn the run's record back into the user's units."""
-        simulation = self.simulation
-        return simulation.metadata | {
-            "objective": simulation.goal.name,
-            "sign": simulation.goal.sign,
-            "log": self.coordinates.log.tolist(),
-            "origins": self.coordinates.origins.tolist(),
-            "ranges": [[p.start, p.lower, p.upper] for p in simulation.parameters.values()],
-            "formats": simulation.formats,
-        }
-
-    def __call__(self, x: Array) -> Array | float:
-        return self.simulation(self.coordinates.to_user(x))
-
-    def quantize(self, x: Array) -> Array:
-        if not self._rounded.any():
-            return x
-        written = self.coordinates.from_user(self.simulation.quantize(self.coordinates.to_user(x)))
-        return np.where(self._rounded, written, x)
 
 
 def records(kind: type[T], table: str, entries: Mapping[str, T | Mapping[str, Any]]) -> dict[str, T]:

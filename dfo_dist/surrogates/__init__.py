@@ -2,13 +2,6 @@
 
 from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
-
 
 class TrainingJob(Protocol):
     """The slow part of a fit. It is picklable, so it can run on the trainer while evaluations are pending.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 class Algebra:
@@ -75,3 +75,17 @@ def horner(coefficients: Array, x: Any) -> Any:
 
 def derivative(coefficients: Array) -> Array:
     return coefficients[1:] * np.arange(1, len(coefficients))
+
+
+def ball_shift(pull: Array, curvatures: Array, radii: Any) -> Array:
+    """The least σ that keeps pull / (curvatures + σ) about within the radius, by Newton's method on 1 / its length."""
+    shift = np.maximum((np.abs(pull) / radii - curvatures).max(axis=-1, keepdims=True, initial=0), 0)
+    for _ in range(8):
+        divisors = np.maximum(curvatures + shift, np.finfo(float).tiny)
+        squares = (pull / divisors) ** 2
+        length2 = squares.sum(axis=-1, keepdims=True)
+        if not (length2 > 1.02 * radii**2).any():
+            break
+        rate = (squares / divisors).sum(axis=-1, keepdims=True) + 1e-300
+        shift = np.maximum(shift + (np.sqrt(length2) / radii - 1) * length2 / rate, 0)
+    return shift

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, minimize
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
 from dfo_dist.surrogates.models import Model, NetworkModel, Observations, RadialModel, objective
 
 STEP_REACH = 4  # the kernel's width, in units of the points' typical distance from the centre
@@ -15,16 +16,18 @@ STEP_PENALTY = 1e-7  # on the network's weights; the data are normalised, and st
 STEP_ITERATIONS = 300  # warm starts carry the training on from round to round
 
 
+class TorchJob:
+    imports = ("torch",)  # the trainer loads it before it starts the clock
+    uses_gpu = True
+
+
 @dataclass(frozen=True)
-class RadialJob:
+class RadialJob(TorchJob):
     """Fit an RBF: by least squares, or with a `slack` for each point and gradient point by Hermite interpolation."""
 
     data: Observations
     kernel: str = "gaussian"
     slack: Array | None = None
-
-    imports = ("torch",)  # the trainer loads it before it starts the clock
-    uses_gpu = True
 
     def run(self, memory: dict[str, Any], device: str) -> RadialModel:
         from dfo_dist.surrogates import rbf
@@ -35,7 +38,7 @@ class RadialJob:
 
 
 @dataclass(frozen=True)
-class NetworkJob:
+class NetworkJob(TorchJob):
     """Train the network. `seed` sets its first weights; later jobs start from those left on the trainer."""
 
     data: Observations
@@ -44,9 +47,6 @@ class NetworkJob:
     iterations: int = 1000
     seed: int = 0
 
-    imports = ("torch",)  # the trainer loads it before it starts the clock
-    uses_gpu = True
-
     def run(self, memory: dict[str, Any], device: str) -> NetworkModel:
         from dfo_dist.surrogates import network
 
@@ -54,7 +54,7 @@ class NetworkJob:
 
 
 @dataclass(frozen=True)
-class StepJob:
+class StepJob(TorchJob):
     """Fit an "rbf" or "nn" model, and return its minimiser within the box and each radius of `centre`, one a row.
 
     Distances are Euclidean in the coordinates given. `values` has one column, or for least squares one per residual.
@@ -67,14 +67,9 @@ class StepJob:
     lower: Array
     upper: Array
     radii: Array
-    least_squares: bool = False
+    goal: Goal
     seed: int = 0
     noise: float = 0.0  # the standard deviation of each value
-    gradient_points: Array | None = None
-    gradients: Array | None = None  # (gradient points, outputs, variables)
-
-    imports = ("torch",)  # the trainer loads it before it starts the clock
-    uses_gpu = True
 
     def run(self, memory: dict[str, Any], device: str) -> Array:
         model = self._fit(memory, device)
@@ -89,10 +84,8 @@ class StepJob:
         mean = values.mean(axis=0)
         unit = np.abs(values - mean).max() or 1.0
         places, slopes = np.empty((0, n)), np.empty((0, mean.size, n))
-        if self.gradient_points is not None and self.gradients is not None:
-            places, slopes = (self.gradient_points - self.centre) / length, self.gradients * (length / unit)
         data = Observations((self.points - self.centre) / length, (values - mean) / unit, places, slopes)
-        slack = np.full(len(values) + len(places), STEP_SLACK + (self.noise / unit) ** 2)
+        slack = np.full(len(values), STEP_SLACK + (self.noise / unit) ** 2)
         job: RadialJob | NetworkJob = RadialJob(data, slack=slack)
         if self.kind == "nn":
             job = NetworkJob(data, penalty=STEP_PENALTY, iterations=STEP_ITERATIONS, seed=self.seed)
@@ -105,11 +98,11 @@ class StepJob:
         return model
 
     def _step(self, model: Model, radius: float) -> Array:
-        base, slope = objective(model, self.centre, self.least_squares)
+        base, slope = objective(model, self.centre, self.goal)
         unit = radius * np.linalg.norm(slope) or 1.0
 
         def change(u: Array) -> tuple[float, Array]:
-            value, gradient = objective(model, self.centre + radius * u, self.least_squares)
+            value, gradient = objective(model, self.centre + radius * u, self.goal)
             return (value - base) / unit, gradient * (radius / unit)
 
         box = Bounds(

@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 SEPARABLE_ORDERS = 3
 # Prior standard deviations of logarithms. Like those in `Prior.build`, they were set on the benchmark's tuning half.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 from dfo_dist.surrogates.algebra import Algebra, TorchAlgebra, derivative, diagonal, horner
 from dfo_dist.surrogates.kernel import Error, Kernel
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
 
 KERNELS = ("gaussian", "multiquadric", "cubic")
 ACTIVATIONS = ("softplus", "silu", "sigmoid")
@@ -89,7 +90,7 @@ class NetworkModel:
         return self.output @ value + self.bias, (self.output * slope) @ self.hidden[:, :-1]
 
 
-def objective(model: Model, x: Array, least_squares: bool) -> tuple[float, Array]:
-    """The value and gradient of the model's one output, or of the sum of its squared outputs."""
+def objective(model: Model, x: Array, goal: Goal) -> tuple[float, Array]:
+    """The value and gradient that the model's outputs make."""
     values, jacobian = model(x)
-    return (float(values @ values), 2 * values @ jacobian) if least_squares else (float(values[0]), jacobian[0])
+    return goal.total(values), goal.pull(values) @ jacobian

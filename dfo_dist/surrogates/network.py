@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dfo_dist.surrogates import Array, lbfgs
+from dfo_dist.problem import Array
+from dfo_dist.surrogates import lbfgs
 from dfo_dist.surrogates.models import NetworkModel, Observations, activation
 
 WIDTH_PER_INPUT = 5

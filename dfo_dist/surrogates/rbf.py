@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 from dfo_dist.surrogates.models import Observations, RadialModel, kernel
 
 TAIL_SLACK = 1e-10  # keeps the interpolation system regular when the points do not determine the tail

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
 from dfo_dist.surrogates.algebra import derivative, horner
 from dfo_dist.surrogates.likelihood import CPU, JITTER, Factorisation, features
 
@@ -17,7 +18,7 @@ class Derivatives:
     gauss_newton: Array  # 2JᵀJ; zero for a scalar objective
     curvature: Array  # the rest of the Hessian
     variance_gradient: Array
-    slope_covariance: Array | None  # of the outputs' gradients: near data, half the Hessian of the variance
+    slope_covariance: Array  # of the outputs' gradients, if asked for: near data, half the Hessian of the variance
 
 
 class TaylorModel:
@@ -27,11 +28,11 @@ class TaylorModel:
     subtracted from the data, so that the fit is the least change to it.
     """
 
-    def __init__(self, fit: Factorisation, centre: Array, least_squares: bool, carried: Array | None = None) -> None:
-        self.fit, self.kernel, self.least_squares, self.carried = fit, fit.kernel, least_squares, carried
+    def __init__(self, fit: Factorisation, centre: Array, goal: Goal, carried: Array | None = None) -> None:
+        self.fit, self.kernel, self.goal, self.carried = fit, fit.kernel, goal, carried
         self._alpha = fit.coefficients
         self.centre = centre + fit.centre_noise * self._alpha.sum(axis=0)  # with its own noise taken out
-        self.value = float(self.centre @ self.centre if least_squares else self.centre[0])
+        self.value = goal.total(self.centre)
         self._own = np.r_[self.kernel.mixed, self.kernel.omitted]  # the prior variance, as a polynomial in |z|²
         self._pulled = self.kernel.frame @ fit.turned.T  # the gradient of z·zᵢ, one column a data point
         self._terms = fit.features[:, :-1].T.reshape(-1, self.kernel.prior.n, len(fit.turned))
@@ -41,8 +42,7 @@ class TaylorModel:
         turned, written, _, cross = self._cross(points)
         prior = horner(self._own, (turned**2).sum(axis=1)) + (written**2).sum(axis=1)
         explained = (CPU.solve(self.fit.factor, cross.T) ** 2).sum(axis=0)
-        change = cross @ self._alpha
-        objective = (change * (2 * self.centre + change)).sum(axis=1) if self.least_squares else change[:, 0]
+        objective = self.goal.change(self.centre, cross @ self._alpha)
         if self.carried is not None:
             objective = objective + ((points @ self.carried) * points).sum(axis=1) / 2
         return objective, self.fit.variance * np.maximum(prior * (1 + JITTER) - explained, 0)
@@ -82,11 +82,7 @@ class TaylorModel:
         cross_slopes += self._terms[0]
         cross_slopes += np.einsum("pkj,kjd->pjd", slopes, self._terms[1:])
         jacobian = cross_slopes @ self._alpha
-        if self.least_squares:
-            pull = 2 * (self.centre + cross @ self._alpha)
-            gauss_newton = 2 * jacobian @ jacobian.transpose(0, 2, 1)
-        else:
-            pull, gauss_newton = np.ones((count, 1)), np.zeros((count, n, n))
+        pull, gauss_newton = self.goal.pull(self.centre + cross @ self._alpha), self.goal.gauss_newton(jacobian)
         gradient, weights = (jacobian @ pull[:, :, None])[..., 0], pull @ self._alpha.T
         bending = weights * horner(derivative(derivative(kernel.mixed)), inner)
         curvature = (bending[:, None] * self._pulled) @ self._pulled.T
@@ -102,7 +98,7 @@ class TaylorModel:
         prior_slope += (written[:, n:-1].reshape(slopes.shape) * slopes).sum(axis=1)
         solved = CPU.solve(self.fit.factor, CPU.solve(self.fit.factor, cross.T), transposed=True).T
         variance_gradient = 2 * (prior_slope * (1 + JITTER) - (cross_slopes @ solved[:, :, None])[..., 0])
-        covariance = None
+        covariance = np.empty(0)
         if with_covariance:
             known = CPU.solve(self.fit.factor, cross_slopes.reshape(count * n, -1).T).T.reshape(count, n, -1)
             radial = (horner(derivative(derivative(self._own)), squares)[:, None] + depth**2) * outward

@@ -13,10 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dfo_dist.problem.space import Space
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators import Parameter, ProblemError, Simulator, workspace
 from dfo_dist.simulators.numbers import number_or_none
-from dfo_dist.simulators.parameters import Coordinates, Rounding
+from dfo_dist.simulators.parameters import Rounding
 
 VALUE = {"pattern": r"f\s*=\s*(\S+)"}
 
@@ -165,11 +166,13 @@ def test_a_written_value_is_exact_and_within_bounds(values, formats):
     except ProblemError:
         assert not lower <= float(format(float(format(value, formats[0])), formats[-1])) <= upper
         return
-    coordinates = Coordinates([parameter])
+    space = Space(
+        np.array([value]), np.array([[lower], [upper]]), ["k"], np.array([True]), None, np.vectorize(rounding)
+    )
     for written in map(rounding, values):
         assert lower <= written <= upper
         assert all(float(format(written, spec)) == written for spec in formats)
-        assert rounding(coordinates.to_user(coordinates.from_user([written]))[0]) == written
+        assert space.point(space.snap(space.coordinates(np.array([written]))))[0] == written
 
 
 def test_a_value_too_wide_for_its_columns_is_not_written(filled):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from dfo_dist.problem.goal import Fit, Goal
 from dfo_dist.surrogates import lbfgs
 from dfo_dist.surrogates.jobs import NetworkJob, RadialJob, StepJob
 from dfo_dist.surrogates.models import ACTIVATIONS, KERNELS, NetworkModel, Observations
@@ -159,7 +160,9 @@ def test_steps_minimise_the_model_within_the_box_and_each_radius(kind, least_squ
     points = centre + np.random.default_rng(0).uniform(-1, 1, (40, 2))
     values = 1e6 * (points - optimum if least_squares else ((points - optimum) ** 2).sum(axis=1))
     lower, upper = np.array([-np.inf, 4.5]), np.full(2, np.inf)
-    near, far = StepJob(kind, points, values, centre, lower, upper, np.array([0.1, 2]), least_squares).run({}, "cpu")
+    near, far = StepJob(
+        kind, points, values, centre, lower, upper, np.array([0.1, 2]), Fit() if least_squares else Goal()
+    ).run({}, "cpu")
     np.testing.assert_allclose(near, centre + 0.1 * (optimum - centre) / np.linalg.norm(optimum - centre), atol=0.01)
     np.testing.assert_allclose(far, [1000.3, 4.5], atol=0.02)
     assert far[1] >= 4.5 and np.linalg.norm(near - centre) <= 0.1 + 1e-9

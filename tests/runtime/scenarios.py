@@ -21,10 +21,10 @@ from ray.autoscaler.sdk import request_resources
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 import dfo_dist
-from dfo_dist.runtime.folder import Folder
-from dfo_dist.runtime.ray_remote import Trainer
+from dfo_dist.runtime.executors.ray.remote import Trainer
+from dfo_dist.runtime.programs.watchdog import Watchdog, marking
 from dfo_dist.runtime.ray_start import embedded
-from dfo_dist.runtime.watchdog import Watchdog, marking
+from dfo_dist.runtime.record.folder import Folder
 from tests.runtime.support import Counted, Job, bowl, column, sampling, script, valley, wait_until
 
 STORE = 100 << 20
@@ -196,7 +196,10 @@ def autoscaling():
         options = {"workers": 1, "callback": until_given_back, "max_time": 240, "max_evals": 10**6}
         slow = dfo_dist.minimize(lambda x: time.sleep(0.2) or bowl(x), [0], **options)
     assert slow.status is dfo_dist.Status.CALLBACK and "given back" in slow.trainer, slow
-    with pytest.raises(ValueError, match="Ask for less"), mock.patch("dfo_dist.runtime.ray_cluster.JOINING", 0):
+    with (
+        pytest.raises(ValueError, match="Ask for less"),
+        mock.patch("dfo_dist.runtime.executors.ray.cluster.JOINING", 0),
+    ):
         dfo_dist.minimize(bowl, [0], workers=1, resources={"cpus": 2})
     assert requested() == 0
 
@@ -236,7 +239,7 @@ def gpus():
 
     with (
         embedded(1, num_gpus=1, object_store_memory=STORE),
-        mock.patch.multiple("dfo_dist.runtime.ray_trainer", Trainer=Willing, GPU_IDLE=2),
+        mock.patch.multiple("dfo_dist.runtime.executors.ray.trainer", Trainer=Willing, GPU_IDLE=2),
         sampling(Located()) as method,
     ):
         result = dfo_dist.minimize(lambda x: time.sleep(0.1) or 1, [0], callback=advance, max_time=240, max_evals=10**6)

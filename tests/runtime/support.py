@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from dfo_dist.methods.base import Answer
-from dfo_dist.methods.samples import Proposal, Purpose
+from dfo_dist.problem.samples import Proposal, Purpose
 
 ROOT = Path(__file__).parents[2]
 NO_THREAD_VARIABLES = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"])
@@ -150,7 +150,7 @@ class Sampler:
 @contextlib.contextmanager
 def sampling(job=None, most=None):
     method = Sampler(job, most)
-    with mock.patch("dfo_dist.methods.optimizer.build_method", method.bind):
+    with mock.patch("dfo_dist.methods.solver.build_method", method.bind):
         yield method
 
 

@@ -101,7 +101,7 @@ def test_the_dockerfile_copies_what_exists_and_all_files_name_one_ray():
 
 
 def test_a_worker_needs_no_pytorch():
-    source = "import sys, dfo_dist.runtime.ray_remote, dfo_dist.simulators; sys.exit('torch' in sys.modules)"
+    source = "import sys, dfo_dist.runtime.executors.ray.remote, dfo_dist.simulators; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", source], cwd=ROOT).returncode == 0
 
 

@@ -53,7 +53,7 @@ def test_importing_the_package_loads_and_starts_nothing():
     ],
 )
 def test_bad_input_is_refused_before_ray_starts_and_leaves_no_folder(options, error, words):
-    launch = mock.patch("dfo_dist.runtime.ray_executor.RayExecutor.launch", side_effect=AssertionError)
+    launch = mock.patch("dfo_dist.runtime.executors.ray.executor.RayExecutor.launch", side_effect=AssertionError)
     with launch, pytest.raises(error, match=words):
         dfo_dist.minimize(bowl, [0, 0], **options)
     assert not Path("dfo-runs").exists()

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import dfo_dist
-from dfo_dist.runtime.allocation import Allocation, available_cpus
 from dfo_dist.runtime.ray_start import _logical_cpus
+from dfo_dist.runtime.ray_start.allocation import Allocation, available_cpus
 from tests.runtime.support import assert_ended, bowl, environment, pids_in, run_isolated, script, wait_until
 
 PRIVATE = """
@@ -153,7 +153,7 @@ def test_a_job_offers_no_gpu_that_is_hidden_from_it(visible, gpus, monkeypatch):
 
 def test_more_workers_than_cpus_share_them_only_on_request(monkeypatch):
     monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
-    monkeypatch.setattr("dfo_dist.runtime.allocation.usable_cpus", lambda: 1)
+    monkeypatch.setattr("dfo_dist.runtime.ray_start.allocation.usable_cpus", lambda: 1)
     assert available_cpus() == _logical_cpus(None, {"CPU": 1}) == _logical_cpus(4, {"CPU": 2}) == 1
     assert _logical_cpus(4, {"CPU": 1}) == 4 and _logical_cpus(1000, {"CPU": 1}) <= 32
 

@@ -16,8 +16,8 @@ import pytest
 
 import dfo_dist
 from dfo_dist import Status
-from dfo_dist.runtime.folder import Folder
 from dfo_dist.runtime.programs import EvaluationFailed, run_program, workspace
+from dfo_dist.runtime.record.folder import Folder
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from tests.runtime.support import (
     Counted,

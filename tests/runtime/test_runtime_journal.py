@@ -18,8 +18,8 @@ import pytest
 
 import dfo_dist
 from dfo_dist import Status
-from dfo_dist.runtime import journal
-from dfo_dist.runtime.folder import Folder
+from dfo_dist.runtime.record import journal
+from dfo_dist.runtime.record.folder import Folder
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from tests.runtime.support import Counted, Job, bowl, column, run_isolated, script, valley, wait_until
 
@@ -205,7 +205,7 @@ def without_flock(*_):
 
 def test_without_flock_a_second_driver_is_still_kept_out(sampler, monkeypatch):
     monkeypatch.setattr("fcntl.flock", without_flock)
-    monkeypatch.setattr("dfo_dist.runtime.lock.LEASE", 3.0)
+    monkeypatch.setattr("dfo_dist.runtime.record.lock.LEASE", 3.0)
 
     def intrude(x):
         assert dfo_dist.load("run").alive

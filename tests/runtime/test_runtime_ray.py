@@ -14,7 +14,7 @@ import pytest
 import ray
 
 import dfo_dist
-from dfo_dist.runtime.ray_remote import Trainer
+from dfo_dist.runtime.executors.ray.remote import Trainer
 from tests.runtime.support import Counted, Job, assert_ended, bowl, column, pids_in, tree_command, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -162,7 +162,7 @@ def test_time_in_rays_queue_does_not_count_against_the_timeout(sampler):
 
 
 def test_resources_that_no_node_has_are_an_error(monkeypatch, caplog):
-    monkeypatch.setattr("dfo_dist.runtime.ray_cluster.JOINING", 1)
+    monkeypatch.setattr("dfo_dist.runtime.executors.ray.cluster.JOINING", 1)
     with pytest.raises(ValueError, match=r"'licence': 1.0.*most on one node.*'licence': 0"):
         dfo_dist.minimize(bowl, [0], resources={"licence": 1})
     assert "Waiting for a node" in caplog.text

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dfo_dist.problem.goal import Fit, Goal
 from dfo_dist.surrogates.algebra import TorchAlgebra
 from dfo_dist.surrogates.kernel import Error, Kernel, Prior
 from dfo_dist.surrogates.likelihood import GPU_POINTS, Data, Factorisation, TuningJob, scan_noise, tune
@@ -49,7 +50,7 @@ def test_the_derivatives_match_differences(least_squares):
     rng = np.random.default_rng(0)
     data, centre = data_of(lambda points: outputs(points)[:, : 1 + least_squares], 20, rng)
     carried = None if least_squares else np.diag([1.0, 2, 3])
-    model = TaylorModel(Factorisation(random_kernel(rng), data), centre, least_squares, carried)
+    model = TaylorModel(Factorisation(random_kernel(rng), data), centre, Fit() if least_squares else Goal(), carried)
     point, moves = rng.uniform(-0.4, 0.4, (1, N)), 1e-4 * np.eye(N)
     exact = model.derivatives(point, with_covariance=True)
 
@@ -71,7 +72,7 @@ def test_tuning_recovers_a_polynomial_far_from_its_data():
     prior, far = Prior.build(N, 6), np.array([[3.0, -2, 2]])
     untuned = Factorisation(Kernel(prior, prior.mean), data)
     errors = [
-        abs(TaylorModel(fit, centre, False).predict(far)[0][0] - quadratic(far)[0, 0])
+        abs(TaylorModel(fit, centre, Goal()).predict(far)[0][0] - quadratic(far)[0, 0])
         for fit in (untuned, tune(untuned, 60))
     ]
     assert errors[1] < 1e-3 < errors[0]

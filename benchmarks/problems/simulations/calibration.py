@@ -11,7 +11,7 @@ from scipy.integrate import ODEintWarning, odeint
 from scipy.optimize import Bounds
 
 from benchmarks.problems.problem import Problem, checksum, generator, printed
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 GOOD = 1.0  # a point is good if its χ² is within this of the least known
 RELATIVE_ERROR = 0.03  # of each value, where a model names no error for the group

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, integrate
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 def catchment() -> Model:

@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, integrate
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 def _patchy(name: str, shape: tuple[int, ...], spread: float, length: float) -> Array:

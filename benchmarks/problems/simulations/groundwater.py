@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, SimulationFailed
 from benchmarks.problems.simulations.tools import program
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 SIDE = 12  # cells
 HEAD_RECORD = np.dtype([("header", "V52"), ("heads", "f8", (SIDE, SIDE))])  # one layer at one time

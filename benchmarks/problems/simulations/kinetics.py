@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, SimulationFailed
 from benchmarks.problems.simulations.tools import package
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 
 @dataclass(frozen=True)

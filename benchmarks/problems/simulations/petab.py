@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, SimulationFailed
 from benchmarks.problems.simulations.tools import Missing, package
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
 
 VARIABLE = "PETAB_MODELS"
 SCATTER = 0.7  # σ of the logarithm of the start over the published fit

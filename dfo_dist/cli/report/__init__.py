@@ -17,8 +17,8 @@ from dfo_dist.cli.report import answer_plots, run_plots
 from dfo_dist.cli.report.canvas import STYLE, Plot
 from dfo_dist.cli.report.history import History, Restart
 from dfo_dist.methods.result import Result
-from dfo_dist.runtime.accounts import duration
-from dfo_dist.simulators.units import load
+from dfo_dist.runtime.api import load
+from dfo_dist.runtime.record.accounts import duration
 
 PLOTS = {
     "convergence": run_plots.convergence,

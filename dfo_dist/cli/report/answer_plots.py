@@ -11,8 +11,8 @@ from dfo_dist.cli.report.canvas import DENSE, MOST_LABELS, Plot, label_rows, lit
 from dfo_dist.cli.report.history import History
 from dfo_dist.cli.summary import Fit, Variable, fits, variables
 from dfo_dist.methods.result import Result
-from dfo_dist.methods.space import HUGE_BOUND
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.space import HUGE_BOUND
 
 MOST_FITS = 8
 MOST_SERIES = 20

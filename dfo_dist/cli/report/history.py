@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dfo_dist.cli.summary import metadata
 from dfo_dist.methods.result import Result
-from dfo_dist.simulators.units import points
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.problem import Array, Indices
+from dfo_dist.runtime.record.history import points_of
 
 FAILURES = ("failed", "timeout", "lost")
 
@@ -31,8 +30,8 @@ class History:
     def __init__(self, result: Result) -> None:
         table = result.history
         self.size = table.num_rows
-        self.sign = float(metadata(result).get("sign", 1))
-        self.x, self.round = points(table), table["round"].to_numpy()
+        self.sign = result.problem.goal.sign if "problem" in result else 1.0
+        self.x, self.round = points_of(table), table["round"].to_numpy()
         self.value, self.started, self.finished = (_floats(table, name) for name in ("value", "started", "finished"))
         self.purpose, self.outcome, self.worker, self.error = (
             _texts(table, name) for name in ("purpose", "outcome", "worker", "error")

@@ -13,8 +13,8 @@ from dfo_dist.cli.report.canvas import DENSE, MOST_LABELS, Plot, label_rows, lit
 from dfo_dist.cli.report.history import History
 from dfo_dist.cli.summary import objective_name
 from dfo_dist.methods.result import Result
-from dfo_dist.runtime.accounts import duration
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.problem import Array, Indices
+from dfo_dist.runtime.record.accounts import duration
 
 COLOURS = {
     "trial": canvas.BLUE,

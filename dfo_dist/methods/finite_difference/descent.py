@@ -10,8 +10,8 @@ from dfo_dist.methods.finite_difference.differences import FORWARD, Differences,
 from dfo_dist.methods.finite_difference.guide import Guide
 from dfo_dist.methods.finite_difference.quadratic import Quadratic
 from dfo_dist.methods.finite_difference.script import Request, Requester, Script
-from dfo_dist.methods.samples import Purpose
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Purpose
 
 FIRST_RADIUS = 0.5  # in units of the variables' sizes
 GROWTH, SLOW_GROWTH = 4.0, 1.5  # the next radius over the last step, if the model was faithful and if not

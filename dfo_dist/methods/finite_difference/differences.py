@@ -7,10 +7,10 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.finite_difference.script import Request, Requester, Script, finished
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.scales import NARROW, from_slopes
 from dfo_dist.methods.stopping import EPSILON
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Purpose
 
 FORWARD = EPSILON**0.5  # the relative width of forward differences; every other width is central
 WIDEST = 0.5  # of a variable's size
@@ -48,15 +48,13 @@ class Differences:
     """Measures stencils, and remembers for each variable its size and the least width that the objective resolves."""
 
     def __init__(self, task: Task, request: Requester) -> None:
-        self._space, self._least_squares, self._request = task.space, task.least_squares, request
+        self._space, self._goal, self._request = task.space, task.goal, request
         self._scale, self._floors = task.space.scale.copy(), np.zeros(task.space.n)
-        with np.errstate(over="ignore"):
-            self._box = task.space.upper - task.space.lower
 
     def size(self, x: Array) -> Array:
         """A variable's size grows with the way that it has come, unless the user gave its scale."""
         way = np.abs(x - self._space.start) * (not self._space.scale_given)
-        return np.minimum(np.maximum(self._scale, way), self._box)
+        return np.minimum(np.maximum(self._scale, way), self._space.width)
 
     def widest(self, x: Array) -> Array:
         return WIDEST * self.size(x)
@@ -118,7 +116,7 @@ class Differences:
             batch = again
         if first:
             self._correct_scales(centre, jacobian)
-        gradient = 2 * centre.outputs @ jacobian if self._least_squares else jacobian[0]
+        gradient = self._goal.pull(centre.outputs) @ jacobian
         walls = np.where(measured, walls * (level != FORWARD), np.nan)
         return Stencil(centre, level, self.size(x), jacobian, gradient, widths, walls)
 

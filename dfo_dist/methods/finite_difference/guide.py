@@ -10,8 +10,10 @@ from dfo_dist.methods.finite_difference.differences import Stencil
 from dfo_dist.methods.finite_difference.quadratic import Quadratic
 from dfo_dist.methods.finite_difference.script import Request
 from dfo_dist.methods.finite_difference.settings import FiniteDifferenceSettings
-from dfo_dist.methods.samples import Purpose
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.jobs import NetworkJob, RadialJob
 from dfo_dist.surrogates.models import Model, Observations, objective
 
@@ -93,7 +95,7 @@ class Guide:
         x, size, last = quadratic.x, quadratic.size, self._stencils[-1] if self._stencils else stencil
         if self._stencils and np.array_equal(last.centre.x, x):
             self._stencils.pop()
-        vector = self._task.least_squares and stencil.centre.outputs.size <= MOST_RESIDUALS
+        vector = self._task.goal.squares and stencil.centre.outputs.size <= MOST_RESIDUALS
         self._stencils.append(stencil if vector else replace(stencil, jacobian=np.empty(0)))  # which may be huge
         curvatures, axes = np.linalg.eigh(quadratic.scaled)
         roots = np.sqrt(np.maximum(curvatures + quadratic.sigma(quadratic.gradient, radius), 1e-12 * curvatures[-1]))
@@ -136,14 +138,15 @@ class Guide:
         if frame is None or self._model is None:
             return path
         model, quadratic = self._corrected(frame, self._model, news), frame.quadratic
-        first, gradient = objective(model, start, frame.vector)
+        goal = self._task.goal if frame.vector else Goal()
+        first, gradient = objective(model, start, goal)
         x, value, factor = start, first, 1.0
         for _ in range(2 * PATH_STEPS):
             room = radius - np.linalg.norm((x - start) / quadratic.size)
             if len(path) == PATH_STEPS or room < 0.05 * radius or not np.isfinite(gradient).all():
                 break
             y = quadratic.step(x, factor * gradient, room)
-            lower, slope = objective(model, y, frame.vector)
+            lower, slope = objective(model, y, goal)
             promised, bend = gradient @ (x - y), (slope - gradient) @ (y - x)
             if not promised > 1e-2 * (first - value):
                 break

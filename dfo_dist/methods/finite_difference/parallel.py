@@ -12,11 +12,12 @@ from dfo_dist.methods.finite_difference.guide import Guide
 from dfo_dist.methods.finite_difference.quadratic import bfgs
 from dfo_dist.methods.finite_difference.script import Script, Scripted
 from dfo_dist.methods.finite_difference.settings import FiniteDifferenceSettings
-from dfo_dist.methods.geometry import directions
-from dfo_dist.methods.noise import Noise, value_deviation
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import Tolerance
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.problem import Array
+from dfo_dist.problem.space import directions
+from dfo_dist.surrogates import TrainingJob
 
 WIDEST_LEVEL = 0.1  # the relative width of central differences in the loudest noise
 PREPARED_SHARE = 0.6  # a step whose gradient is already paid for wins with this share of the best decrease
@@ -111,14 +112,13 @@ class Parallel(Scripted):
         """Evaluate the perturbations around `x`, and update the metric with their gradient."""
         point, noise = self.request(x, self.samples.proposals[self._row(x)].purpose, 0), 0.0
         if self._level != FORWARD:
-            noise = self._noise.band(self._row(x)).likely
-            noise = value_deviation(noise, point.value, self.task.outputs) if self.task.least_squares else noise
+            noise = self.task.goal.deviation(self._noise.band(self._row(x)).likely, point.value, self.samples.length)
         centre = Centre(x, point.outputs, point.value, noise)
         stencil = yield from self._differences.measure(centre, self._level, first=not self.iterations)
         last, self._stencil = self._stencil, stencil
         is_flattening = last is not None and 0 < last.centre.value - centre.value < FLATTENING * centre.value
-        if self.task.least_squares and (self._noise.random or not is_flattening):
-            self._hessian = 2 * stencil.jacobian.T @ stencil.jacobian
+        if self.task.goal.squares and (self._noise.random or not is_flattening):
+            self._hessian = self.task.goal.gauss_newton(stencil.jacobian.T)
         elif last is not None and not np.isnan([last.walls, stencil.walls]).any():
             step, change = x - last.centre.x, stencil.gradient - last.gradient
             error = centre.noise * np.linalg.norm(step / stencil.widths)

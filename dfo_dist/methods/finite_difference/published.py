@@ -8,9 +8,11 @@ import numpy as np
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.finite_difference.script import Request, Script, Scripted, finished
 from dfo_dist.methods.finite_difference.settings import FiniteDifferenceSettings
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.jobs import NetworkJob, RadialJob
 from dfo_dist.surrogates.models import Model, Observations, objective
 
@@ -118,9 +120,9 @@ class Published(Scripted):
 
 def armijo_step(model: Model, x: Array, lipschitz: float) -> tuple[Array, float] | None:
     """The point x − ∇m/L, and L, doubled until m falls by ρ‖∇m‖²/L. None if no such step moves x."""
-    value, gradient = objective(model, x, False)
+    value, gradient = objective(model, x, Goal())
     while np.isfinite([*gradient, lipschitz]).all() and not np.array_equal(y := x - gradient / lipschitz, x):
-        if objective(model, y, False)[0] <= value - RHO * (gradient @ gradient) / lipschitz:
+        if objective(model, y, Goal())[0] <= value - RHO * (gradient @ gradient) / lipschitz:
             return y, lipschitz
         lipschitz *= 2
     return None

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.surrogates.algebra import ball_shift
 
 FLATTEST = 1e-16  # of the largest curvature: smaller eigenvalues are rounding error
 DAMPING = 0.2  # Powell's: an update lowers the curvature along its step by at most this factor
@@ -28,16 +29,7 @@ class Quadratic:
         return -float(step @ (self.gradient + self.hessian @ step / 2))
 
     def sigma(self, gradient: Array, radius: float) -> float:
-        """The least σ that keeps the step about within `radius`, by Newton's method on 1/‖step‖."""
-        slopes = self._slopes(gradient)
-        sigma = float((np.abs(slopes) / radius - self._curvatures).max(initial=0))
-        for _ in range(20):
-            divisors = np.maximum(self._curvatures + sigma, np.finfo(float).tiny)
-            squares = (slopes / divisors / radius) ** 2
-            if not squares.sum() > 1.01:
-                break
-            sigma += (np.sqrt(squares.sum()) - 1) * squares.sum() / (squares / divisors).sum()
-        return sigma
+        return float(ball_shift(self._slopes(gradient) / radius, self._curvatures, 1.0)[0])
 
     def step(self, start: Array, gradient: Array, radius: float) -> Array:
         """The end of the step from `start`, where the gradient is `gradient`."""

@@ -9,9 +9,9 @@ from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.finite_difference.parallel import Parallel
 from dfo_dist.methods.finite_difference.settings import FiniteDifferenceSettings
 from dfo_dist.methods.noise import Noise
-from dfo_dist.methods.samples import Proposal
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
+from dfo_dist.problem.samples import Proposal
 from dfo_dist.surrogates import TrainingJob
 
 
@@ -45,7 +45,7 @@ class Relay:
             return self._verdict.propose(count)
         checks, self._noise.queue = self._noise.queue[:count], self._noise.queue[count:]
         for check in checks:
-            check.x[:] = self._task.snap(check.x)
+            check.x[:] = self._task.space.snap(check.x)
         return checks + self._descent.propose(count - len(checks))
 
     def withdraw(self, proposal: Proposal) -> None:

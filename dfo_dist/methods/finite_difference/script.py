@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.samples import Proposal, Purpose, Samples, key
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Proposal, Purpose, Samples, key
 
 T = TypeVar("T")
 Condition = Callable[[], bool]
@@ -116,7 +116,7 @@ class Scripted(ABC):
 
     def request(self, x: Array, purpose: Purpose, total: int = 1) -> Request:
         """Ask for as many evaluations as it takes to have `total` at `x`, counting known and pending ones."""
-        x = self.task.snap(x)
+        x = self.task.space.snap(x)
         name = key(x)
         request = self._queue.get(name) or Request(self.samples, x, purpose, 0)
         missing = total - len(self.samples.rows_at(x)) - len(self.samples.pending.get(name, ()))

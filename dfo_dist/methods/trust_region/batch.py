@@ -1,15 +1,18 @@
-"""Filling a batch from one model: trial steps of several radii, and perturbations around them."""
+"""Planning a round from one model: trial steps of several radii, and perturbations around them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfo_dist.methods.samples import Purpose
+from dfo_dist.methods.trust_region.grid import pin
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
+from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Proposal, Purpose
 
 # Each trial step has a boldness, most wanted first. One more widens the radius and lowers the caution by these factors.
 BOLDNESS = np.array([0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5])
@@ -24,13 +27,14 @@ GEOMETRY_SPREAD = 0.3  # of recent steps
 SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
 LAST_SIGNAL_SQUARES = 1000  # near the end of a fit, where the residuals that are left multiply the Jacobian's error
 RISE = 10  # tolerances: no perturbation need change the objective by less, and so be swamped by unnoticed noise
+FAINT_GAIN = 3  # standard deviations of the noise
 WIDEST = 0.3  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
 
 
 def trial_count(local: Local, width: int) -> int:
     """How many of a batch of `width` points are trial steps. A whole gradient comes first, if one fits."""
     n = len(local.x)
-    each = n + 1 if local.model.least_squares else WORKERS_PER_TRIAL  # a fit's step is of little use without its slopes
+    each = n + 1 if local.goal.squares else WORKERS_PER_TRIAL  # a fit's step is of little use without its slopes
     spare = max(2, width - n) if width > n else min(int(0.3 * width), 2)
     return max(1, min(MOST_TRIALS, max(2, width // each), spare, width - 1))
 
@@ -40,31 +44,58 @@ def confirming_points(n: int) -> int:
     return 2 * n + 3
 
 
-def solve_trials(local: Local, width: int, radius: float, caution: float, typical_gain: float) -> Trials:
-    """The leading step first. Two more are solved than are wanted, since some will coincide, unless they are dear."""
+def solve_trials(local: Local, width: int, stride: Stride, negligible: float) -> tuple[Local, Trials, Stride]:
+    """The model, with any variables held that the steps cannot move; and the steps, the leading one first.
+
+    Two more are solved than are wanted, since some will coincide, unless they are dear.
+    """
     count = trial_count(local, width)
     count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
-    boldness = (BOLDNESS_SQUARES if local.model.least_squares else BOLDNESS)[:count]
-    radii, cautions = radius * RADIUS_FACTOR**boldness, caution * CAUTION_FACTOR**-boldness
-    return Subproblems(local.model, local.region, radii, cautions, typical_gain / local.value_unit).solve()
+    boldness = (BOLDNESS_SQUARES if local.goal.squares else BOLDNESS)[:count]
+    radii, cautions = stride.radius * RADIUS_FACTOR**boldness, stride.caution * CAUTION_FACTOR**-boldness
+    held: Local | None = local
+    while held is not None:
+        local, trials = (
+            held,
+            Subproblems(held.model, held.region, radii, cautions, stride.gain / held.value_unit).solve(),
+        )
+        held = None if local.space.quantize is None else pin(local, trials, negligible)
+    promised = trials.gains[0] * local.value_unit
+    return local, trials, replace(stride, promised=promised, gain=max(promised, stride.gain / 10, local.noise))
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The points worth evaluating after one fit, as steps from its incumbent."""
+    """The points worth evaluating after one fit, whose incumbent has this `value`."""
 
     local: Local
     trials: Trials
+    stride: Stride
+    progress: Progress
+    value: float
     width: int  # of a full batch
-    radius: float
-    reach: float  # the length of recent steps
-    grain: float  # the least width of a perturbation
     noisy: bool
-    negligible: float  # the gain that is not worth a round
-    settled: bool  # no step promises more
-    nearly: bool  # nor much more
 
-    def trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
+    def plan(
+        self, count: int, pending: list[Proposal], stepped: bool, suggested: Array, turn: int, rng: np.random.Generator
+    ) -> dict[Proposal, Expectation]:
+        """Trial steps unless it has `stepped` before, then the hopeful `suggested` points, then perturbations."""
+        local = self.local
+        underway = local.steps(np.array([proposal.x for proposal in pending]).reshape(-1, len(local.x)))
+        is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in pending], dtype=bool)
+        stay = (count == 1 and self.progress.settled) or (self.width == 1 and self._needs_geometry(turn))
+        steps, leads = self._trial_steps(0 if stay or stepped else count, underway[is_trial], turn)
+        planned = self._expect(steps, Purpose.TRIAL, leads)
+        if len(suggested) and len(planned) < max(count, 2):
+            gains, deviations = local.gains(local.steps(suggested))
+            hopes = gains + 2 * deviations  # the most hopeful step is tried whatever this model makes of it
+            planned |= self._expect(local.steps(suggested[(hopes > 0) | (hopes == hopes.max())]), Purpose.SURROGATE)
+        if len(planned) < count:
+            taken = np.vstack([underway, steps])
+            planned |= self._expect(*self._perturbations(count - len(planned), taken, turn, rng, stay))
+        return planned
+
+    def _trial_steps(self, count: int, underway: Array, turn: int) -> tuple[Array, bool]:
         """The trial steps among `count` points, none like one `underway`; and whether the first is the leading one."""
         distinct = self._distinct()
         chosen = [distinct[i] for i in _unlike(self.local, self.trials.steps[distinct], underway)]
@@ -75,32 +106,51 @@ class Batch:
             chosen = chosen[: max(0, min(-(-count * share // self.width), room))]
         return self.trials.steps[chosen[:count]], chosen[:1] == distinct[:1] != []
 
-    def perturbations(
+    def _perturbations(
         self, count: int, planned: Array, turn: int, rng: np.random.Generator, stay: bool
     ) -> tuple[Array, Purpose]:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
         spread = SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
-        spread = SPREAD_SQUARES if local.model.least_squares else spread
+        spread = SPREAD_SQUARES if local.goal.squares else spread
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]
-        ] or [
-            (
-                np.zeros(n),
-                self._shape(trials.hessians[0], GEOMETRY_SPREAD * min(self.reach, self.radius) * (not self.settled)),
-            )
         ]
+        reach = min(self.stride.reach, self.stride.radius) * (not self.progress.settled)
+        centres = centres or [(np.zeros(n), self._shape(trials.hessians[0], GEOMETRY_SPREAD * reach))]
         turns = sorted((turn + i) % len(centres) for i in range(count))
         pools = [
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
             for i, (centre, shape) in enumerate(centres)
         ]
-        if n >= max(self.width, FEW_VARIABLES) and not local.model.least_squares:  # chance would miss the stale slopes
+        if n >= max(self.width, FEW_VARIABLES) and not local.goal.squares:  # chance would miss the stale slopes
             pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
         points = most_informative(local.model, planned, pools, turns)
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
+
+    def _needs_geometry(self, turn: int) -> bool:
+        """One worker must choose between a step and a better model. A step that the noise would drown says nothing."""
+        growing = len(self.local.rows) < len(self.local.x) and turn % 2 == 0
+        faint = self.noisy and self.stride.promised < FAINT_GAIN * self.local.noise
+        return self.stride.failed or growing or (faint and turn % 4 != 0)
+
+    def _expect(self, steps: Array, purpose: Purpose, leads: bool = False) -> dict[Proposal, Expectation]:
+        if not len(steps):
+            return {}
+        (gains, deviations), lengths = self.local.gains(steps), self.local.lengths(steps)
+        return {
+            Proposal(x, purpose): Expectation(
+                self.value,
+                gains[i],
+                deviations[i],
+                lengths[i],
+                self.stride.radius,
+                lengths.min() if leads and not i else None,
+            )
+            for i, x in enumerate(self.local.points(steps))
+        }
 
     def _distinct(self) -> list[int]:
         return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[: trial_count(self.local, self.width)]
@@ -111,13 +161,15 @@ class Batch:
         curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
         variance = local.output_noise
         signal = SIGNAL * np.sqrt(variance)
-        if local.model.least_squares:
-            signal = (LAST_SIGNAL_SQUARES if self.nearly else SIGNAL_SQUARES) * variance
-        signal = max(signal, 2 * RISE * self.negligible / local.value_unit)
+        if local.goal.squares:
+            signal = (LAST_SIGNAL_SQUARES if self.progress.nearly else SIGNAL_SQUARES) * variance
+        signal = max(signal, 2 * RISE * self.progress.negligible / local.value_unit)
         needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
         size = np.abs(local.x / local.scale).max()
-        least = max(width, self.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size)  # or rounding in x would swamp them
-        most = max(self.radius, WIDEST) if self.noisy or self.settled else self.radius
+        least = max(
+            width, self.stride.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size
+        )  # or rounding in x would swamp them
+        most = max(self.stride.radius, WIDEST * (self.noisy or self.progress.settled))
         return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse
 
 

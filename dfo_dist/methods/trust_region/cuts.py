@@ -10,14 +10,14 @@ import numpy as np
 from scipy.optimize import nnls
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import directions, reflect
-from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.outlook import HORIZON
 from dfo_dist.methods.trust_region.progress import Obstacle
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Proposal, Purpose
+from dfo_dist.problem.space import directions
 
 RESOLUTION = 100  # deviations of the noise: the least gain that differences can vouch for
 FACTOR = 4  # by which the gain that is aimed at rises and falls
@@ -93,11 +93,11 @@ def cut_down(task: Task, row: int, scale: Array, negligible: float, noise: float
 
 def _cluster(task: Task, x: Array, scale: Array, offset: float, spacing: float) -> list[Proposal]:
     """The trial, and n + 2 points beside it. Trials land on kinks, where differences would mix the two sides."""
-    n, limits = len(x), (task.space.lower, task.space.upper)
-    x = np.clip(x, *limits)
-    centre = reflect(x, offset * scale * directions(task.rng, 1, n)[0], *limits)
+    n, space = len(x), task.space
+    x = np.clip(x, space.lower, space.upper)
+    centre = space.around(x, offset * scale * directions(task.rng, 1, n)[0])
     moves = spacing * scale * np.vstack([np.zeros(n), np.eye(n), np.full(n, -1 / np.sqrt(n))])
-    return proposals(task, [x], Purpose.TRIAL) + proposals(task, reflect(centre, moves, *limits), Purpose.PERTURBATION)
+    return proposals(task, [x], Purpose.TRIAL) + proposals(task, space.around(centre, moves), Purpose.PERTURBATION)
 
 
 def _cut(points: Array, values: Array, scale: Array, error: float) -> tuple[Array, float, Array] | None:

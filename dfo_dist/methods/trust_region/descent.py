@@ -7,31 +7,28 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.diagnostics import NOTABLE_EFFECT
-from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.noise import Noise
-from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import WIDEST, Batch, confirming_points, solve_trials
 from dfo_dist.methods.trust_region.cuts import cut_down
 from dfo_dist.methods.trust_region.edge import slide
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
-from dfo_dist.methods.trust_region.grid import pin, try_neighbours
+from dfo_dist.methods.trust_region.grid import try_neighbours
 from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.progress import Obstacle, Progress
-from dfo_dist.methods.trust_region.radius import Expectation
-from dfo_dist.methods.trust_region.subproblem import Trials
+from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.samples import Proposal, Purpose
+from dfo_dist.problem.space import directions
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
-FAINT_GAIN = 3  # standard deviations of the noise
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
-NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
 SURPRISE = 10  # times what was promised: a model that has just missed such a decrease cannot end the descent
 LUCK = 0.75  # standard deviations of repeatable noise: how far from the minimum a lucky point may be the answer
 PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
@@ -50,7 +47,7 @@ class Descent:
     ) -> None:
         self._task, self._noise, self.modeller, self.progress = task, noise, modeller, progress
         self.row, self.value = row, float(task.samples.values[row])  # the incumbent; under noise, with its estimate
-        self.scale, self.radius = scale, radius
+        self.scale, self.stride = scale, Stride(radius, radius)
         self.workers = 1  # the workers that it has
         self.ending: Ending | None = None
         self.may_end = True  # no probe that could change its scales is still to come
@@ -61,17 +58,13 @@ class Descent:
         self._own = {row}  # the samples that may become its incumbent
         self._arrived: list[tuple[int, Expectation | None]] = []
         self._queue: list[Proposal] = []
-        self._suggested = np.empty((0, task.space.n))
+        self.suggested = np.empty((0, task.space.n))  # another surrogate's trial steps
         self._batch: Batch | None = None
         self._finishing: Finishing | None = None
         self._finished = False  # by such a search, whose points the last model has not seen
         self._stepped = False  # this model's trial steps have been proposed
-        self._failed = False  # the last leading step, and all beside it
         self._proven = noise.random  # measured noise has been in the way
         self._heard = False  # the model has been searched for noise since some was found
-        self._gain, self._promised, self._reach = 0.0, 0.0, radius  # of recent steps
-        self._caution = 1.0
-        self._grain = 0.0  # shorter perturbations have been lost in the rounding of x
 
     @property
     def x(self) -> Array:
@@ -81,7 +74,7 @@ class Descent:
     def width(self) -> int:
         """The points that one model plans. With far fewer workers than variables, they take several rounds."""
         n = self._task.space.n
-        wanted = n // PLANS_SQUARES if self._task.least_squares else min(n // PLANS, n - FEW_VARIABLES)
+        wanted = n // PLANS_SQUARES if self._task.goal.squares else min(n // PLANS, n - FEW_VARIABLES)
         return self.workers * max(1, round(wanted / self.workers))
 
     @property
@@ -102,7 +95,7 @@ class Descent:
 
     @property
     def noisy(self) -> bool:
-        return self.modeller.noisy
+        return self.modeller.memory.noisy
 
     @property
     def size(self) -> float:
@@ -128,12 +121,8 @@ class Descent:
         if self._finishing:
             self._finishing.awaited.discard(proposal)
         elif expected and self._batch and proposal.purpose in (Purpose.PERTURBATION, Purpose.GEOMETRY):
-            self._grain = min(1.5 * max(self._grain, 1e-7), 1.0)
-            self._batch = replace(self._batch, grain=self._grain)
-
-    def suggest(self, points: Array) -> None:
-        """Offer another surrogate's trial steps."""
-        self._suggested = points
+            self.stride = replace(self.stride, grain=min(1.5 * max(self.stride.grain, 1e-7), 1.0))
+            self._batch = replace(self._batch, stride=replace(self._batch.stride, grain=self.stride.grain))
 
     def update(self, force: bool = False) -> None:
         """Refit, if enough has arrived to be worth it."""
@@ -141,7 +130,7 @@ class Descent:
             return self._go_on_finishing(self._finishing)
         values = self._task.samples.values
         led = any(values[row] < self.value and each and each.shortest is not None for row, each in self._arrived)
-        due = force or not self.expected or len(self._arrived) >= self._stride
+        due = force or not self.expected or len(self._arrived) >= self._spell
         due |= self.workers == self.width and (led or not self.pending)
         if self.outcome is None and (not self.iterations or (self._arrived and due)):
             for proposal in self._queue:
@@ -156,12 +145,11 @@ class Descent:
             return []
         if self._finishing:
             offers, self._finishing.queue = self._finishing.queue[:count], self._finishing.queue[count:]
-            self.expected.update(dict.fromkeys(offers, Expectation(self.value, 0, 0, self.radius, self.radius)))
-            return offers
+            return self._unforeseen(offers)
         if self._useful < self.width:
             count = min(count, max(self._useful - self.pending, 0))
         if len(self._queue) < count:
-            self._queue += self._plan(max(count - len(self._queue), self._stride))
+            self._queue += self._plan(max(count - len(self._queue), self._spell))
         offers, self._queue = self._queue[:count], self._queue[count:]
         return offers
 
@@ -193,7 +181,7 @@ class Descent:
         return faint & (self.x > space.lower) & (self.x < space.upper)
 
     @property
-    def _stride(self) -> int:
+    def _spell(self) -> int:
         """While results trickle in, the model is refitted after this many."""
         return -(-self.width // REFITS) if self.workers == self.width else self.width
 
@@ -210,50 +198,36 @@ class Descent:
 
     def _iterate(self, arrived: list[tuple[int, Expectation | None]]) -> None:
         self.iterations += 1
-        before, previous = self.row, self.value
-        local = self._choose_incumbent([row for row, _ in arrived])
+        before, previous, samples, stride = self.row, self.value, self._task.samples, self.stride
+        local, progress, n = self._choose_incumbent([row for row, _ in arrived]), self.progress, len(self.x)
         if local is None:  # everything nearby has failed
-            self._batch, self.radius = None, self.radius / 4 ** (len(arrived) / max(self.width, len(self.x)))
-            self.ending = Ending(Status.SLOW_PROGRESS) if self.radius < 1e-12 else None
+            self._batch, self.stride = (
+                None,
+                replace(stride, radius=stride.radius / 4 ** (len(arrived) / max(self.width, n))),
+            )
+            self.ending = Ending(Status.SLOW_PROGRESS) if self.stride.radius < 1e-12 else None
             return
-        self._adapt_radius(local, arrived, before)
-        effort = sum(expected is not None for _, expected in arrived) / max(len(self.x) + 1, self._useful)
-        surprised = previous - self.value > SURPRISE * (self._promised + self.progress.negligible + local.shown_noise)
-        local, trials = self._solve(local)
-        progress = self.progress
-        status = progress.judge(local, trials, self.value, self.radius, effort)
-        self._batch = Batch(
-            local,
-            trials,
-            self.width,
-            self.radius,
-            self._reach,
-            self._grain,
-            self.noisy,
-            progress.negligible,
-            progress.settled,
-            progress.nearly,
+        seen = [(samples.values[row], expected, row == self.row != before) for row, expected in arrived]
+        stride = stride.after(seen, local, self.value, samples.x[before], self.width, self.noisy)
+        effort = sum(expected is not None for _, expected in arrived) / max(n + 1, self._useful)
+        surprised = previous - self.value > SURPRISE * (stride.promised + progress.negligible + local.shown_noise)
+        if not stride.gain:  # in a symmetric problem most changes are zero
+            stride = replace(
+                stride, gain=max(np.median(np.abs(samples.values[local.rows] - self.value)), local.value_unit)
+            )
+        local, trials, self.stride = solve_trials(local, self.width, stride, progress.negligible)
+        status = progress.judge(local, trials, self.value, stride.radius, effort)
+        self._batch, self._stepped = (
+            Batch(local, trials, self.stride, progress, self.value, self.width, self.noisy),
+            False,
         )
-        self._stepped = False
-        self.modeller.carry(local, trials.hessians[0])
-        if self._failed or progress.nearly or self.width >= REPEAT_WIDTH:
+        self.modeller.memory = self.modeller.memory.carrying(local, trials.hessians[0])
+        if stride.failed or progress.nearly or self.width >= REPEAT_WIDTH:
             self._noise.repeat(self.x)
         if progress.obstacle is not Obstacle.EDGE:
             self._listener.check(self._batch, progress, self.row, status)
         if status is not None and self.may_end and not surprised and not self._noise.waiting:
             self._conclude(local, status)
-
-    def _solve(self, local: Local) -> tuple[Local, Trials]:
-        """The trial steps, and the model with any variables held that they cannot move."""
-        if not (gain := self._gain):
-            changes = np.abs(self._task.samples.values[local.rows] - self.value)
-            gain = max(float(np.median(changes)), local.value_unit)  # in a symmetric problem most are zero
-        trials, negligible = solve_trials(local, self.width, self.radius, self._caution, gain), self.progress.negligible
-        while self._task.quantize is not None and (held := pin(self._task, local, trials, negligible)):
-            local, trials = held, solve_trials(held, self.width, self.radius, self._caution, gain)
-        self._promised = trials.gains[0] * local.value_unit
-        self._gain = max(self._promised, gain / 10, local.noise)
-        return local, trials
 
     def _conclude(self, local: Local, status: Status) -> None:
         """End, or leave the last word to a search that needs no smooth model."""
@@ -286,7 +260,8 @@ class Descent:
             return
         self._finishing = None
         if finishing.ending.status is None:
-            self.progress, self.radius = self.progress.afresh(), max(self.radius, WIDEST)
+            self.progress = self.progress.afresh()
+            self.stride = replace(self.stride, radius=max(self.stride.radius, WIDEST))
             self._iterate([])
         else:
             self.ending, self._finished = finishing.ending, True
@@ -309,13 +284,13 @@ class Descent:
             self.scale = np.maximum(self.scale, LEAST_SCALE * np.abs(self.x - space.start))
         noisy = self.noisy
         slowing = self.value > previous - SLOWING * abs(previous) and len(rows) > max(1, len(self.x) / 2) and not noisy
-        doubt = (self._noise.found and not self._heard) or (self.row == before and self._failed) or slowing
+        doubt = (self._noise.found and not self._heard) or (self.row == before and self.stride.failed) or slowing
         self._heard = self._noise.found
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)
-        if local is not None and self._gain:
-            audible = AUDIBLE * max(self._promised, self.progress.negligible)
+        if local is not None and self.stride.gain:
+            audible = AUDIBLE * max(self.stride.promised, self.progress.negligible)
             self._proven |= local.proven_noise > audible
-            self.modeller.noisy = self._proven or local.shown_noise > audible
+            self.modeller.remember(noisy=self._proven or local.shown_noise > audible)
         if local is None or not self.noisy:
             return local
         candidates = np.array([self.row, before, *self._own.intersection(local.rows.tolist())])
@@ -328,74 +303,20 @@ class Descent:
         self.value = local.value
         return local
 
-    def _adapt_radius(self, local: Local, arrived: list[tuple[int, Expectation | None]], before: int) -> None:
-        values, noisy = self._task.samples.values, self.noisy
-        pace = np.sqrt(min(1, self.width / (self._task.space.n + 1)))
-        allowance = NOISE_ALLOWANCE * local.noise if noisy else 0
-        self._failed = False
-        for row, expected in arrived:
-            if expected is not None and expected.shortest is not None and not noisy and not self._task.least_squares:
-                self._caution = expected.caution_after(values[row], self._caution, len(self.x))
-        for row, expected in arrived:
-            if expected is None and row == self.row != before:  # a find of somebody else's
-                self.radius = max(self.radius, float(local.lengths(local.steps(self._task.samples.x[before]))) / 4)
-                return
-            if expected is not None and row == self.row != before:
-                self.radius, self._failed = expected.radius_after_win(self.value - allowance, pace), False
-                return
-            leading = expected is not None and expected.shortest is not None
-            if expected and leading and not values[row] < expected.base and self.value >= expected.base - allowance:
-                self._failed = True
-                if not values[row] < expected.base + allowance:
-                    self.radius = min(self.radius, expected.radius_after_loss(pace, noisy or np.isnan(values[row])))
-
     def _plan(self, count: int) -> list[Proposal]:
-        """Trial steps that are not yet under way, then perturbations."""
-        task, batch, n = self._task, self._batch, self._task.space.n
-        if batch is None:
-            moves = self.radius * self.scale * directions(task.rng, count, n) / 4
-            proposals = [
-                Proposal(x, Purpose.GEOMETRY) for x in reflect(self.x, moves, task.space.lower, task.space.upper)
-            ]
-            self.expected.update(dict.fromkeys(proposals, Expectation(self.value, 0, 0, self.radius, self.radius)))
-            return proposals
-        local = batch.local
-        underway = local.steps(np.array([proposal.x for proposal in self.expected]).reshape(-1, n))
-        is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in self.expected], dtype=bool)
-        stay = (count == 1 and self.progress.settled) or (self.width == 1 and self._needs_geometry(batch))
-        steps, leads = batch.trial_steps(0 if stay or self._stepped else count, underway[is_trial], self.iterations)
-        self._stepped = True
-        if leads:
-            self._reach = float(local.lengths(steps[0]))
-        proposals = self._expect(local, steps, Purpose.TRIAL, leads)
-        if len(self._suggested) and len(proposals) < max(count, 2):
-            gains, deviations = local.gains(local.steps(self._suggested))
-            hopes = gains + 2 * deviations  # the most hopeful step is tried whatever this model makes of it
-            hopeful = local.steps(self._suggested[(hopes > 0) | (hopes == hopes.max())])
-            proposals += self._expect(local, hopeful, Purpose.SURROGATE)
-            self._suggested = self._suggested[:0]
-        if len(proposals) < count:
-            planned = np.vstack([underway, steps])
-            proposals += self._expect(
-                local, *batch.perturbations(count - len(proposals), planned, self.iterations, task.rng, stay)
-            )
-        return proposals
+        task, radius = self._task, self.stride.radius
+        if self._batch is None:
+            moves = radius * self.scale * directions(task.rng, count, task.space.n) / 4
+            return self._unforeseen([Proposal(x, Purpose.GEOMETRY) for x in task.space.around(self.x, moves)])
+        planned = self._batch.plan(count, list(self.expected), self._stepped, self.suggested, self.iterations, task.rng)
+        for proposal, expected in planned.items():
+            if expected.shortest is not None:
+                self.stride = replace(self.stride, reach=expected.length)
+            if proposal.purpose is Purpose.SURROGATE:
+                self.suggested = self.suggested[:0]
+        self.expected, self._stepped = self.expected | planned, True
+        return list(planned)
 
-    def _needs_geometry(self, batch: Batch) -> bool:
-        """One worker must choose between a step and a better model. A step that the noise would drown says nothing."""
-        local = batch.local
-        growing = len(local.rows) < len(local.x) and self.iterations % 2 == 0
-        faint = batch.noisy and batch.trials.gains[0] * local.value_unit < FAINT_GAIN * local.noise
-        return self._failed or growing or (faint and self.iterations % 4 != 0)
-
-    def _expect(self, local: Local, steps: Array, purpose: Purpose, leads: bool = False) -> list[Proposal]:
-        if not len(steps):
-            return []
-        (gains, deviations), lengths = local.gains(steps), local.lengths(steps)
-        proposals = [Proposal(x, purpose) for x in local.points(steps)]
-        for i, proposal in enumerate(proposals):
-            shortest = float(lengths.min()) if leads and i == 0 else None
-            self.expected[proposal] = Expectation(
-                self.value, gains[i], deviations[i], lengths[i], self.radius, shortest
-            )
+    def _unforeseen(self, proposals: list[Proposal]) -> list[Proposal]:
+        self.expected |= dict.fromkeys(proposals, Expectation(self.value, 0, 0, self.stride.radius, self.stride.radius))
         return proposals

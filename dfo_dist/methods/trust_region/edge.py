@@ -10,14 +10,14 @@ from math import log
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import directions
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.outlook import Outlook
 from dfo_dist.methods.trust_region.progress import Obstacle
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.problem.space import directions
 
 SHRINK, GROWTH = 0.7, 2  # of the gain that is aimed at, after each failure and after a success
 SIDEWAYS = 0.03, 3  # the range of what a move along the level set would cost in a straight line, in gains

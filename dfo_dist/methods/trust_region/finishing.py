@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Proposal, Purpose, key
 
 
 @dataclass(frozen=True)
@@ -49,4 +49,4 @@ class Finishing:
 
 
 def proposals(task: Task, points: Array | list[Array], purpose: Purpose) -> list[Proposal]:
-    return [Proposal(task.snap(x), purpose) for x in points]
+    return [Proposal(task.space.snap(x), purpose) for x in points]

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import reflect
-from dfo_dist.methods.samples import Purpose
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Trials
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.problem.space import reflect
 
 COARSE = 1e-3  # of a scale: perturbations cannot resolve a variable with a wider grid
 PASSES = 4  # over the neighbours, each with a better model of what the other variables should be there
@@ -21,14 +21,14 @@ WIDTH = 1e-2  # of a scale, for the slopes at a neighbour
 REMARK = "Rounded variables were tried at their neighbouring values."
 
 
-def pin(task: Task, local: Local, trials: Trials, negligible: float) -> Local | None:
+def pin(local: Local, trials: Trials, negligible: float) -> Local | None:
     """The model with those variables held whose leading step would be rounded away, if their rounding matters."""
     step = trials.steps[0]
-    lost = (task.snap(local.points(step)) == local.x) & (local.region.lower < local.region.upper)
+    lost = (local.space.snap(local.points(step)) == local.x) & (local.region.lower < local.region.upper)
     if not lost.any():
         return None
     if trials.gains[0] * local.value_unit - local.gains(step[None] * ~lost)[0][0] <= negligible / 10:
-        lost &= np.all([task.snap(local.x + side * COARSE * local.scale) == local.x for side in (-1, 1)], axis=0)
+        lost &= np.all([local.space.snap(local.x + side * COARSE * local.scale) == local.x for side in (-1, 1)], axis=0)
         if not lost.any():
             return None
     lower, upper = (np.where(lost, 0, side) for side in (local.region.lower, local.region.upper))
@@ -70,7 +70,7 @@ def with_differences(task: Task, local: Local, jacobian: Array, doubt: Array) ->
     A model that has seen only three values of a variable cannot tell its slope from a cubic.
     """
     samples, jacobian, doubt = task.samples, jacobian.copy(), doubt.copy()
-    for i in range(task.space.n) if task.quantize is not None else ():
+    for i in range(task.space.n) if task.space.quantize is not None else ():
         sides = [samples.rows_at(each)[:1] for each in _neighbours(task, local, i)]
         rows = [row for side in sides for row in side if np.isfinite(samples.values[row])]
         if len(rows) == 2 and abs(width := np.diff(samples.x[rows, i]).item()) > COARSE * local.scale[i]:
@@ -81,7 +81,7 @@ def with_differences(task: Task, local: Local, jacobian: Array, doubt: Array) ->
 
 
 def _neighbours(task: Task, local: Local, variable: int) -> list[Array]:
-    moves = (task.moved(local.x, variable, side * 1e-9 * local.scale[variable]) for side in (-1, 1))
+    moves = (task.space.moved(local.x, variable, side * 1e-9 * local.scale[variable]) for side in (-1, 1))
     return [each for each in moves if each is not None]
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import directions
 from dfo_dist.methods.noise import LINE_POINTS, LINE_SPACING, LONGER, WIDE_SPACING, Noise
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import OFFSET
 from dfo_dist.methods.trust_region.batch import Batch, confirming_points
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.problem.space import directions
 
 AUDIBLE = 1e-2  # of the gain that a step promises: less noise makes no difference to it
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise

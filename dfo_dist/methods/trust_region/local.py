@@ -1,13 +1,15 @@
 """A model about the incumbent, seen in the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfo_dist.methods.noise import Band, value_deviation
-from dfo_dist.methods.space import Space
+from dfo_dist.methods.noise import Band
 from dfo_dist.methods.trust_region.subproblem import Region
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.problem import Array, Indices
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.space import Space
+from dfo_dist.surrogates.likelihood import Factorisation
 from dfo_dist.surrogates.taylor import TaylorModel
 
 CALIBRATING = 10  # points, at least
@@ -28,8 +30,12 @@ class Local:
     band: Band
 
     @property
+    def goal(self) -> Goal:
+        return self.model.goal
+
+    @property
     def value_unit(self) -> float:
-        return self.unit**2 if self.model.least_squares else self.unit
+        return self.goal.of_size(self.unit)
 
     @property
     def value(self) -> float:
@@ -84,11 +90,17 @@ class Local:
         fit = self.model.fit
         return covariance * (fit.nearest_variance(max(2 * len(self.x), CALIBRATING), weights) / fit.variance)
 
+    def estimate(self, outputs: Array) -> tuple[Array, Array, Array]:
+        """From `outputs` at `rows` and then at `x`: their estimate there, their Jacobian, and its doubt."""
+        model, units, outputs = self.model, self.unit / self.scale, outputs / self.unit
+        covariance = model.derivatives(np.zeros((1, len(units))), with_covariance=True).slope_covariance[0]
+        if self.outputs != model.centre.size:  # undo the compression
+            data = replace(model.fit.data, changes=outputs[:-1] - outputs[-1])
+            model = TaylorModel(Factorisation(model.kernel, data, jitter=model.fit.jitter), outputs[-1], self.goal)
+        return model.centre * self.unit, model.jacobian() * units, self.slope_doubt(covariance) * np.outer(units, units)
+
     def _output_noise_within(self, deviation: float) -> float:
         return min(self.output_noise, (deviation / self.unit) ** 2)
 
     def _deviation(self, variance: Array) -> Array:
-        """Of the objective, when this variance is spread evenly over independent outputs."""
-        if self.model.least_squares:
-            return value_deviation(np.sqrt(variance), self.model.value, self.outputs) * self.value_unit
-        return np.sqrt(variance) * self.value_unit
+        return self.goal.deviation(np.sqrt(variance), self.model.value, self.outputs) * self.value_unit

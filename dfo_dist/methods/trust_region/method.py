@@ -9,7 +9,6 @@ import numpy as np
 
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.noise import Noise
-from dfo_dist.methods.samples import Proposal, Purpose, key
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import Tolerance
 from dfo_dist.methods.threads import solver_threads
@@ -19,6 +18,7 @@ from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.methods.trust_region.training import Training
+from dfo_dist.problem.samples import Proposal, Purpose, key
 from dfo_dist.surrogates import TrainingJob
 
 DEGREES = {"linear": 1, "quadratic": 2}
@@ -64,7 +64,7 @@ class TrustRegion:
             for _ in range(ATTEMPTS):
                 offers = self._offers(count - len(batch), len(batch))
                 for proposal in offers:
-                    proposal.x[:] = self._task.snap(proposal.x)
+                    proposal.x[:] = self._task.space.snap(proposal.x)
                     known = key(proposal.x) in keys or not samples.is_new(proposal.x)
                     if known and not self._noise.random and proposal.purpose not in (Purpose.REPEAT, Purpose.CHECK):
                         self.withdraw(proposal)
@@ -76,7 +76,7 @@ class TrustRegion:
                 if len(batch) == count or self.status is not None or (not offers and (batch or samples.pending)):
                     break
         if not batch and not samples.pending and self.status is None:  # every point worth trying is known
-            self.status = Status.SLOW_PROGRESS if self._task.quantize is None else Status.SMALL_RADIUS
+            self.status = Status.SLOW_PROGRESS if self._task.space.quantize is None else Status.SMALL_RADIUS
         return batch
 
     def withdraw(self, proposal: Proposal) -> None:
@@ -96,11 +96,11 @@ class TrustRegion:
         best = search.best if search else None
         with self._numerics():
             row = best.answer_row(samples.best) if best else samples.best
-            local = best.model_at(row) if best and (self._noise.found or self._task.least_squares) else None
+            local = best.model_at(row) if best and (self._noise.found or self._task.goal.squares) else None
             x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.values[row])
             answer = Answer(x, outputs, value, extras={"restarts": search.restarts if search else 0})
             if best is not None and local is not None:
-                estimate, jacobian, doubt = best.modeller.jacobian(local, row)
+                estimate, jacobian, doubt = local.estimate(samples.outputs([*local.rows, row]))
                 jacobian, doubt = with_differences(self._task, local, jacobian, doubt)
                 noise = local.shown_noise * (self._noise.found or best.noisy)
                 answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
@@ -127,7 +127,7 @@ class TrustRegion:
     def _repeats(self) -> int:
         if self._settings.repeats != "radius":
             return self._settings.repeats
-        return int(np.clip(1 / self._search.best.radius, 1, MOST_REPEATS)) if self._search else 1
+        return int(np.clip(1 / self._search.best.stride.radius, 1, MOST_REPEATS)) if self._search else 1
 
     @property
     def _workers(self) -> int:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfo_dist.methods.samples import Samples
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, quadratic_unknowns
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.samples import Samples
 
 HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
 SIGNIFICANT = 3  # standard deviations of a slope
@@ -36,11 +36,10 @@ class Outlook:
         """Along each axis of the Hessian, a slope g with variance v promises (g² + v) / 2λ, up to the horizon."""
         model, region, n = local.model, local.region, len(local.x)
         here = model.derivatives(np.zeros((1, n)), with_covariance=True)
-        assert here.slope_covariance is not None
         gradient, gauss_newton = here.gradient[0], here.gauss_newton[0]
         hessian = np.nan_to_num(gauss_newton + here.curvature[0], posinf=0, neginf=0)
         blur = local.slope_doubt(here.slope_covariance[0])
-        doubt = local.slope_doubt(here.slope_covariance[0], 2 * model.centre) if model.least_squares else blur
+        doubt = local.slope_doubt(here.slope_covariance[0], local.goal.pull(model.centre))
         push = gradient / (np.sqrt(np.abs(doubt.diagonal())) + 1e-300)
         outward = ((region.lower >= 0) & (push > 0)) | ((region.upper <= 0) & (push < 0))
         free = ~(outward & (np.abs(push) >= HELD)) & (region.lower < region.upper)
@@ -59,7 +58,7 @@ class Outlook:
         # Where the residuals hardly move at all, it is enough to know that.
         least = 2 * max(negligible, local.shown_noise) / local.value_unit / (BLUR * HORIZON) ** 2
         sharp = (
-            not model.least_squares or (2 * _along(axes, blur) <= BLUR**2 * (_along(axes, gauss_newton) + least)).all()
+            not model.goal.squares or (2 * _along(axes, blur) <= BLUR**2 * (_along(axes, gauss_newton) + least)).all()
         )
         return cls(
             gain if np.isfinite(gain) else np.inf,
@@ -97,7 +96,7 @@ def surrounded(local: Local) -> bool:
 def _follows(local: Local, negligible: float) -> bool:
     """Whether most of the changes within the horizon that stand out from the noise are in the model."""
     fit = local.model.fit
-    faint = negligible / local.value_unit if local.model.least_squares else (negligible / local.value_unit) ** 2
+    faint = negligible / local.value_unit if local.goal.squares else (negligible / local.value_unit) ** 2
     audible = fit.data.squares > 25 * local.shown_output_noise + faint
     near = audible & (np.abs(fit.data.points).max(axis=1) <= HORIZON)
     near = near if near.any() else audible  # or scales that are far too small would make any place a minimum

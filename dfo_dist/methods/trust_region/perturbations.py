@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.trust_region.subproblem import Region
-from dfo_dist.surrogates import Array
+from dfo_dist.problem import Array
+from dfo_dist.problem.space import directions, reflect
 from dfo_dist.surrogates.taylor import TaylorModel
 
 SHELL = 0.02  # of the width: without some thickness, one variable would have only two points
@@ -19,7 +19,6 @@ def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, r
 def principal(rng: np.random.Generator, model: TaylorModel, centre: Array, shape: Array, region: Region) -> Array:
     """Points on the same ellipsoid, along the principal axes of the doubt about the slope at `centre`."""
     covariance = model.derivatives(centre[None], with_covariance=True).slope_covariance
-    assert covariance is not None
     axes = np.linalg.eigh(np.nan_to_num(shape @ covariance[0] @ shape.T, posinf=0, neginf=0))[1]
     return _feasible(centre, (axes * rng.choice([-1, 1], len(centre))).T @ shape, region)
 

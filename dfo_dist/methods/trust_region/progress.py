@@ -64,7 +64,7 @@ class Progress:
 
     def judge(self, local: Local, trials: Trials, value: float, radius: float, effort: float) -> Status | None:
         """Take in a model about the incumbent, whose value or estimate is `value`."""
-        tolerance, space, squares = self.tolerance, self._task.space, local.model.least_squares
+        tolerance, space, squares = self.tolerance, self._task.space, local.goal.squares
         if np.abs((local.x - space.start) / np.maximum(space.scale, space.fallback)).max() > FAR:
             return Status.UNBOUNDED
         wanted, small_step = tolerance.gain(value), tolerance.step(local.x, local.scale) / local.scale

@@ -1,16 +1,19 @@
 """Adapting the trust radius."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
+from dfo_dist.problem import Array
 
 GOOD, FAIR = 0.6, 0.1  # shares of the predicted decrease
 GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
 TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
 SHRINK, MOST_SHRINK = 0.5, 0.22
 LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5  # the newest error has this weight, in logarithms
+NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
 CURSE = 0.8  # beyond a few variables, caution grows as this power of their number
 
 
@@ -49,3 +52,44 @@ class Expectation:
         assert self.shortest is not None
         shrink = SHRINK if gently else np.clip(SHRINK * self.shortest / self.radius, MOST_SHRINK, SHRINK)
         return self.radius * shrink**pace
+
+
+@dataclass(frozen=True)
+class Stride:
+    """What recent steps have taught. With a fit's memory, it is all that one round hands to the next."""
+
+    radius: float
+    reach: float  # the length of the last leading step
+    caution: float = 1.0
+    gain: float = 0.0  # typical
+    promised: float = 0.0  # by the last leading step
+    grain: float = 0.0  # shorter perturbations have been lost in the rounding of x
+    failed: bool = False  # the last leading step, and all beside it
+
+    def after(
+        self,
+        arrived: list[tuple[float, Expectation | None, bool]],
+        local: Local,
+        value: float,
+        before: Array,
+        width: int,
+        noisy: bool,
+    ) -> "Stride":
+        """For each point's value, its expectation and whether it has won. The incumbent was at `before`."""
+        radius, caution, failed, n = self.radius, self.caution, False, len(before)
+        pace, allowance = np.sqrt(min(1, width / (n + 1))), NOISE_ALLOWANCE * local.noise if noisy else 0
+        for seen, expected, _ in arrived if not noisy and not local.goal.squares else ():
+            if expected is not None and expected.shortest is not None:
+                caution = expected.caution_after(seen, caution, n)
+        for seen, expected, won in arrived:
+            if won and expected is None:  # a find of somebody else's
+                radius = max(radius, float(local.lengths(local.steps(before))) / 4)
+            elif won and expected:
+                radius, failed = expected.radius_after_win(value - allowance, pace), False
+            elif expected and expected.shortest is not None and not seen < expected.base:
+                failed |= (lost := value >= expected.base - allowance)
+                if lost and not seen < expected.base + allowance:
+                    radius = min(radius, expected.radius_after_loss(pace, noisy or np.isnan(seen)))
+            if won:
+                break
+        return replace(self, radius=radius, caution=caution, failed=failed)

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import directions, reflect
-from dfo_dist.methods.samples import Proposal, Purpose
-from dfo_dist.methods.space import Space
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.samples import Proposal, Purpose
+from dfo_dist.problem.space import Space, directions
 
 SAME_BASIN = 0.01  # of each variable's size
 SMALL_BOX = 1e3  # scales across: a wider box is only a safeguard, and is not searched as a whole
@@ -27,7 +26,7 @@ class Restart:
         self._task, self._is_global = task, is_global
         space, rng = task.space, task.rng
         moves = directions(rng, count, space.n) * spread * (rng.uniform(0.5, 1.5, (count, 1)) if is_global else 1)
-        points = reflect(centre, moves * (np.sqrt(space.n) if is_global else 1), space.lower, space.upper)
+        points = space.around(centre, moves * (np.sqrt(space.n) if is_global else 1))
         boxed = is_global & _boxed(space)
         points[:, boxed] = rng.uniform(space.lower[boxed], space.upper[boxed], (count, boxed.sum()))
         self.spread = np.where(boxed, space.width / 3, spread)

@@ -6,7 +6,6 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.noise import Noise
-from dfo_dist.methods.samples import Proposal
 from dfo_dist.methods.scales import NEAR
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import Tolerance
@@ -16,7 +15,8 @@ from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum, survey
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
-from dfo_dist.surrogates import Mask
+from dfo_dist.problem import Mask
+from dfo_dist.problem.samples import Proposal
 
 FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.45  # of each scale; a gradient of residuals brings curvature with it
 SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
@@ -115,7 +115,7 @@ class Search:
     def survey(self, count: int) -> list[Proposal]:
         """Work for the workers that a descent leaves idle while it confirms its minimum. It adds no round."""
         best, context = self.best, self._context
-        exact = context.task.least_squares and best.value <= FRUITFUL**2 * context.tolerance.first
+        exact = context.task.goal.squares and best.value <= FRUITFUL**2 * context.tolerance.first
         if not best.progress.nearly or best.noisy or context.seek_global or exact:
             return []
         if best.value < self._surveyed:
@@ -153,7 +153,7 @@ class Search:
         task, settings = self._task, self._context.settings
         progress = Progress(task, self._context.tolerance, settings.detect_stagnation)
         modeller = Modeller(task, self._context.noise, self._context.degree, settings.points, first_row)
-        radius *= (FIRST_RADIUS_SQUARES if task.least_squares else FIRST_RADIUS) * np.sqrt(task.space.n)
+        radius *= (FIRST_RADIUS_SQUARES if task.goal.squares else FIRST_RADIUS) * np.sqrt(task.space.n)
         descent = Descent(task, self._context.noise, modeller, progress, row, self.scale, radius)
         descent.last_resort = settings.restart == "none" or self._ended is not None
         return descent

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg import norm
 
 from dfo_dist.methods.base import Task
-from dfo_dist.methods.geometry import directions, reflect
 from dfo_dist.methods.noise import Noise
-from dfo_dist.methods.samples import Proposal, Purpose
 from dfo_dist.methods.scales import FARTHEST, NARROW, NEAR, WIDE, Axis, Finding, shared
 from dfo_dist.methods.stopping import EPSILON
-from dfo_dist.surrogates import Array, Mask
+from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.samples import Proposal, Purpose
+from dfo_dist.problem.space import directions
 
 SCATTERED, MOST_VARIETY = 0.4, 5  # of the scales; scattered points lie within this factor of that
 SMALL_START = 1e-3  # of the fallback scale: a start below this says nothing of its variable's size
@@ -32,7 +32,7 @@ class Start:
         self._unjudged: set[int] = set()
         self._strongest, self._noisy = 0.0, False  # the largest effect so far, and whether noise was allowed for
         self._points = self._design()
-        self.origin = task.snap(space.start)
+        self.origin = task.space.snap(space.start)
         self.urgent = [Proposal(self.origin.copy(), Purpose.START)]
         self.inherited: int | None = None  # how many samples were there before it began
 
@@ -54,7 +54,7 @@ class Start:
     def variation(self) -> float:
         """The objective's typical change over a narrow probe."""
         effect = float(np.median(self._effects[self.heard])) if self.heard.any() else 0.0
-        return effect**2 if self._task.least_squares else effect
+        return self._task.goal.of_size(effect)
 
     @property
     def _effects(self) -> Array:
@@ -118,7 +118,8 @@ class Start:
         if samples.best is None:
             return
         places = [
-            [self._task.moved(self.origin, i, side * s) for i, s in enumerate(space.scale)] for side in (NARROW, WIDE)
+            [self._task.space.moved(self.origin, i, side * s) for i, s in enumerate(space.scale)]
+            for side in (NARROW, WIDE)
         ]
         if all(x is None or samples.is_new(x) for x in places[0]):
             self.origin = samples.x[samples.best].copy()
@@ -143,9 +144,9 @@ class Start:
         if strongest > NEAR * self._strongest > 0:  # beside this, those judged before may be faint
             self._unjudged |= {i for i in range(task.space.n) if self._rows[i]} - due
         self._strongest = strongest
-        usual = NARROW * size if task.least_squares else min(self._strongest, NARROW * size or np.inf)
+        usual = NARROW * size if task.goal.squares else min(self._strongest, NARROW * size or np.inf)
         noise = max(band.likely, 4 * EPSILON * norm(centre))
-        if size and not task.least_squares:  # a scalar's zero is arbitrary, but a decrease is not
+        if size and not task.goal.squares:  # a scalar's zero is arbitrary, but a decrease is not
             size = max(size, centre[0] - np.nanmin(samples.values[[*origins, *chain(*self._rows)]]))
         for i, axis in axes.items():
             self._findings[i] = axis.judge(size, usual, noise)
@@ -172,11 +173,11 @@ class Start:
             variety = min(1 + drawn / (2 * space.n + 10), MOST_VARIETY)
             move = SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, space.n)[0]
             scale = space.scale if space.scale_given else np.array([finding.scale for finding in self._findings])
-            yield Proposal(reflect(self.origin, move * scale, space.lower, space.upper), Purpose.PERTURBATION)
+            yield Proposal(space.around(self.origin, move * scale), Purpose.PERTURBATION)
 
     def _probe(self, variable: int, offset: float) -> Proposal | None:
         """None if it has been asked for or evaluated before, or if the variable cannot move."""
-        if offset in self._tried[variable] or (x := self._task.moved(self.origin, variable, offset)) is None:
+        if offset in self._tried[variable] or (x := self._task.space.moved(self.origin, variable, offset)) is None:
             return None
         self._tried[variable].add(offset)
         self._probes[proposal := Proposal(x, Purpose.PERTURBATION)] = variable

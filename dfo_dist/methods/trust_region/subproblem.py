@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.failures import Wall
-from dfo_dist.surrogates import Array, Indices, Mask
+from dfo_dist.problem import Array, Indices, Mask
+from dfo_dist.surrogates.algebra import ball_shift
 from dfo_dist.surrogates.taylor import TaylorModel
 
 # Each iteration tries these Levenberg-Marquardt dampings, with these step lengths, and keeps the best.
@@ -64,15 +65,15 @@ class Subproblems:
         model, steps, cautions = self._model, self._steps[active], self._cautions[active]
         local = model.derivatives(steps[:1] if iteration == 0 else steps, iteration in COVARIANCE_ITERATIONS)
         self._hessians[active] = local.gauss_newton + local.curvature
-        if local.slope_covariance is not None:
+        if local.slope_covariance.size:
             self._covariances[active] = local.slope_covariance
-        if model.least_squares:
+        if model.goal.squares:
             charge = cautions**2
         else:
             charge = cautions / (2 * np.sqrt(self._variances[active] + self._blunt**2))
         gradient = local.gradient + charge[:, None] * local.variance_gradient
         hessian = local.gauss_newton + 2 * charge[:, None, None] * self._covariances[active]
-        if iteration % 2 or not model.least_squares:
+        if iteration % 2 or not model.goal.squares:
             hessian += local.curvature
         if (wall := self._region.wall) is not None:
             depth = wall.depth(steps)
@@ -111,7 +112,7 @@ class Subproblems:
         model, flat = self._model, candidates.reshape(-1, candidates.shape[2])
         changes, variances = model.predict(flat)
         cautions = np.repeat(self._cautions[active], len(DAMPINGS))
-        if model.least_squares:
+        if model.goal.squares:
             merits = changes + cautions**2 * variances
         else:
             merits = changes + cautions * variances / (np.sqrt(variances + self._blunt**2) + self._blunt)
@@ -128,20 +129,11 @@ class Subproblems:
         self._damping[active] = np.maximum(self._damping[active] * factor, 1)
         won = -self._merits[active]
         # Iterate while that changes what will be left after the step: known for least squares, guessed for a scalar.
-        left = np.minimum(won, np.abs(model.value - won)) if model.least_squares else TOLERANCE * won
+        left = np.minimum(won, np.abs(model.value - won)) if model.goal.squares else TOLERANCE * won
         return np.where(improved, progress > TOLERANCE * left, self._damping[active] < MOST_DAMPING)
 
 
 def _ball_moves(slopes: Array, curvatures: Array, position: Array, radii: Array) -> Array:
     """Minimise separable convex quadratics about `position` within balls about zero, by the secular equation."""
     pull = curvatures * position - slopes
-    shift = np.maximum((np.abs(pull) / radii - curvatures).max(axis=-1, keepdims=True), 0)
-    for _ in range(8):
-        point = pull / (curvatures + shift)
-        squares = point**2
-        length2 = squares.sum(axis=-1, keepdims=True)
-        if (length2 <= 1.02 * radii**2).all():
-            break
-        rate = (squares / (curvatures + shift)).sum(axis=-1, keepdims=True) + 1e-300
-        shift = np.maximum(shift + (np.sqrt(length2) / radii - 1) * length2 / rate, 0)
-    return point - position
+    return pull / (curvatures + ball_shift(pull, curvatures, radii)) - position

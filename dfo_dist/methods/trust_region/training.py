@@ -8,6 +8,7 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.trust_region.descent import Descent
+from dfo_dist.methods.trust_region.fitting import tuning_job
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.jobs import StepJob
@@ -32,10 +33,10 @@ class Training:
             return None
         self._trained[descent], local = descent.absorbed, descent.local
         if self._surrogate in ("rbf", "nn"):
-            self._deliver = lambda steps: descent.suggest(local.points(steps))
+            self._deliver = lambda steps: setattr(descent, "suggested", local.points(steps))
             return self._step_job(descent, local)
-        self._deliver = descent.modeller.receive
-        return descent.modeller.tuning_job(local)
+        self._deliver = lambda theta: descent.modeller.remember(rivals=(theta,))  # for the next fit's data to judge
+        return tuning_job(local)
 
     def receive(self, trained: Any) -> None:
         if trained is not None and self._deliver is not None:
@@ -52,8 +53,8 @@ class Training:
             np.zeros(n),
             local.region.lower,
             local.region.upper,
-            descent.radius * STEP_RADII[: max(1, descent.width // 8)],
-            self._task.least_squares,
+            descent.stride.radius * STEP_RADII[: max(1, descent.width // 8)],
+            local.goal,
             seed=int(self._task.rng.integers(2**31)),
             noise=float(np.sqrt(local.output_noise / model.centre.size)),
         )

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
-from dfo_dist.methods.samples import Purpose, Samples
-from dfo_dist.surrogates import Array, Indices, Mask
+from dfo_dist.problem import Array, Indices, Mask
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.samples import Purpose, Samples
+from dfo_dist.problem.space import Space
 
 FEW_VARIABLES = 12  # with more, a scalar's curvature is out of date before a window has determined it
 MOST_POINTS = 3000
@@ -34,8 +36,13 @@ def window_size(n: int, width: int, degree: int, least_squares: bool, noisy: boo
 
 @dataclass(frozen=True)
 class Window:
-    """Samples about the incumbent, farthest first."""
+    """Samples about the incumbent, farthest first: all that a fit needs of a run."""
 
+    space: Space
+    goal: Goal
+    x: Array
+    scale: Array
+    outputs: Array  # of those that did not fail, and then of the incumbent
     rows: Indices
     steps: Array
     failed: Mask
@@ -57,7 +64,8 @@ class Window:
         chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[candidates[chosen]])), size) + 1]
         chosen = chosen[np.argsort(-distances[chosen])]
         failed = _unusable(samples.values[candidates[chosen]], samples.values[row])
-        return cls(candidates[chosen], steps[chosen], failed, len(chosen) < len(others))
+        about = samples.space, samples.goal, samples.x[row], scale, samples.outputs([*candidates[chosen][~failed], row])
+        return cls(*about, candidates[chosen], steps[chosen], failed, len(chosen) < len(others))
 
 
 def _unusable(values: Array, incumbent: float) -> Mask:

@@ -5,17 +5,15 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from dfo_dist.methods.optimizer import check_shape
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
-from dfo_dist.runtime.accounts import Accounts
-from dfo_dist.runtime.folder import Folder, as_json
-from dfo_dist.runtime.history import UNINFORMATIVE, Evaluation, History
-from dfo_dist.runtime.journal import MERGED_RECORDS, Contents, Journal
-from dfo_dist.runtime.options import Problem
-from dfo_dist.runtime.worker import Outcome, Report
+from dfo_dist.runtime.executors.base import Evaluation
+from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Outcome, Report
+from dfo_dist.runtime.record.accounts import Accounts
+from dfo_dist.runtime.record.folder import Folder, as_json
+from dfo_dist.runtime.record.history import History
+from dfo_dist.runtime.record.journal import MERGED_RECORDS, Contents, Journal
+from dfo_dist.runtime.record.problem import Problem
 
 KEPT_FAILURES = 20  # whose files are kept
 # A result's fields that are kept elsewhere, or are large.
@@ -31,9 +29,10 @@ class Record:
         if folder is not None:
             _check_same_kind(self.earlier, problem, folder)
         contents = Contents() if folder is None else folder.read_journal()
-        self.history = History(problem.x0.size, problem.least_squares, contents.batches)
+        self.history = History(problem.x0.size, problem.goal, contents.batches)
         self.accounts: Accounts = contents.accounts
         self.length: int | None = None  # of an output
+        self.lowest = math.inf  # the value that an evaluation must beat for its files to be kept
         self.unread = contents.unread
         self._journal: Journal | None = None
         self._unwritten: list[Evaluation] = []
@@ -48,7 +47,7 @@ class Record:
 
     def converged(self) -> Status | None:
         """How the run converged before, if it did and the problem is still the same."""
-        if self.earlier is None or as_json(vars(self.earlier)) != as_json(vars(self.problem)):
+        if self.earlier is None or as_json(self.earlier.document()) != as_json(self.problem.document()):
             return None
         saved = self.saved_result()
         return Status(saved["status"]) if saved is not None and saved["success"] else None
@@ -80,7 +79,8 @@ class Record:
             self._count_startup(evaluation)
             report, history = evaluation.report, self.history
             files, report.files = report.files, {}
-            best, row = report.value < history.best_value, history.rows
+            best, row = report.value < self.lowest, history.rows
+            self.lowest = min(self.lowest, report.value)
             history.add(evaluation)
             if self.folder is not None and self._journal is not None:
                 self._unwritten.append(evaluation)
@@ -133,13 +133,12 @@ class Record:
 
     def _check_output(self, evaluation: Evaluation) -> None:
         output = evaluation.report.output
-        if output is not None and (evaluation.report.outcome is Outcome.OK or np.isfinite(output).any()):
+        if output is not None:
             try:
-                check_shape(output, self.length, self.problem.least_squares)
+                self.length = self.problem.goal.checked_length(output, self.length)
             except ValueError as error:
                 evaluation.report = Report(Outcome.FAILED, str(error), worker=evaluation.report.worker)
                 raise
-            self.length = output.size
 
     def _count_startup(self, evaluation: Evaluation) -> None:
         """Start-up ended when the first evaluation began, which is known only once that one is back."""

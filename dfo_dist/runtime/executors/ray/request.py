@@ -14,8 +14,8 @@ from collections.abc import Mapping
 
 import ray
 
-from dfo_dist.runtime.ray_private import Autoscaler, Shape, request_resources, shape
-from dfo_dist.runtime.watchdog import Will
+from dfo_dist.runtime.programs.watchdog import Will
+from dfo_dist.runtime.ray_start.private import Autoscaler, Shape, request_resources, shape
 
 
 class Request:

@@ -1,4 +1,4 @@
-"""Ray on one node of a Slurm job: `python -m dfo_dist.runtime.ray_node ADDRESS TEMP [--head]`.
+"""Ray on one node of a Slurm job: `python -m dfo_dist.runtime.ray_start.node ADDRESS TEMP [--head]`.
 
 Unlike one from `ray start`, the node offers only the job's share of the machine, takes free ports so that jobs can
 share it, contacts nothing, and is patient when the machine is loaded.
@@ -13,8 +13,8 @@ import time
 
 import ray
 
-from dfo_dist.runtime import ray_private
-from dfo_dist.runtime.allocation import Allocation
+from dfo_dist.runtime.ray_start import private
+from dfo_dist.runtime.ray_start.allocation import Allocation
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         place = {"node_ip_address": ray.util.get_node_ip_address(arguments.address), "gcs_address": arguments.address}
     signal.signal(signal.SIGUSR2, lambda *_: sys.exit())  # srun passes this one on, where SIGTERM makes it kill
     atexit.register(shutil.rmtree, arguments.temp, ignore_errors=True)
-    is_alive = ray_private.start_node(arguments.head, temp_dir=arguments.temp, **place, **allocation.ray_options())
+    is_alive = private.start_node(arguments.head, temp_dir=arguments.temp, **place, **allocation.ray_options())
     print("Ray has started.", flush=True)
     while is_alive():
         time.sleep(1)

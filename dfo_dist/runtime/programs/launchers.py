@@ -8,8 +8,8 @@ import os
 import re
 from pathlib import Path
 
-from dfo_dist.runtime import launch_scripts
-from dfo_dist.runtime.spawning import Changes
+from dfo_dist.runtime.programs import launch_scripts
+from dfo_dist.runtime.programs.spawning import Changes
 
 _UNBOUND = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",  # Open MPI 4

@@ -5,7 +5,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from dfo_dist.surrogates import Array, Indices
+from dfo_dist.problem import Array, Indices
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.space import Space
 
 ROUNDED = 5e-6  # relative: six significant digits
 
@@ -39,15 +41,18 @@ def key(x: Array) -> bytes:
 
 
 class Samples:
-    """An append-only record, in the free variables. A failed evaluation has the value NaN."""
+    """An append-only record, ranked by the goal. `x` holds the coordinates of `points`. A failure's value is NaN."""
 
-    def __init__(self, n: int) -> None:
+    def __init__(self, space: Space, goal: Goal) -> None:
+        self.space, self.goal = space, goal
+        self.points: list[Array] = []
+        self.raw: list[Array] = []  # what the simulator said
+        self.length = 0  # of the terms, once an evaluation has succeeded
         self.pending: dict[bytes, list[Proposal]] = {}
         self.proposals: list[Proposal] = []
         self.best: int | None = None
-        self._outputs: list[Array] = []
         self._rows: dict[bytes, list[int]] = {}
-        self._x, self._values = np.empty((64, n)), np.empty(64)
+        self._x, self._values = np.empty((64, space.n)), np.empty(64)
 
     def __len__(self) -> int:
         return len(self.proposals)
@@ -58,7 +63,6 @@ class Samples:
 
     @property
     def values(self) -> Array:
-        """The objective: for least squares, the sum of squared residuals."""
         return self._values[: len(self)]
 
     @property
@@ -72,8 +76,8 @@ class Samples:
         return next(row for row, value in enumerate(self.values) if not np.isnan(value))
 
     def outputs(self, rows: Indices | list[int]) -> Array:
-        """One row of residuals, or of the one value, for each of these successful evaluations."""
-        return np.array([self._outputs[row] for row in rows])
+        """The goal's terms, in one row for each of these successful evaluations."""
+        return self.goal.terms(np.array([self.raw[row] for row in rows]))
 
     def rows_at(self, x: Array) -> list[int]:
         """The evaluations made at exactly `x`."""
@@ -85,30 +89,36 @@ class Samples:
     def expect(self, proposal: Proposal) -> None:
         self.pending.setdefault(key(proposal.x), []).append(proposal)
 
-    def claim(self, x: Array) -> Proposal:
-        """The pending proposal at `x`, which then is pending no more; or a new one, if nobody asked for `x`."""
-        group = self.pending.get(key(x))
+    def point(self, x: Array) -> Array:
+        """At these coordinates, exactly as it was evaluated."""
+        return self.points[rows[0]].copy() if (rows := self.rows_at(x)) else self.space.point(x)
+
+    def claim(self, point: Array) -> Proposal:
+        """The pending proposal at `point`, which then is pending no more; or a new one, if nobody asked for it."""
+        group = self.pending.get(key(x := self.space.coordinates(point)))
         if not group:
             return Proposal(x, Purpose.GIVEN)
         if len(group) == 1:
             del self.pending[key(x)]
         return group.pop(0)
 
-    def asked_for(self, x: Array) -> Array:
-        """The pending point that `x` is a rounding of, as through single precision or a text file; or else `x`."""
-        if key(x) in self.pending or not self.pending:
-            return x
-        points = np.array([group[0].x for group in self.pending.values()])
-        errors = (np.abs(points - x) / (np.abs(points) + 1e-30)).max(axis=1, initial=0)
-        return points[errors.argmin()] if errors.min() <= ROUNDED else x
+    def asked_for(self, point: Array) -> Array:
+        """The pending point that this is a rounding of, as through single precision or a text file; or else itself."""
+        if not self.pending or (key(self.space.coordinates(point)) in self.pending and self.space.contains(point)):
+            return point
+        points = np.array([self.space.point(group[0].x) for group in self.pending.values()])
+        errors = (np.abs(points - point) / (np.abs(points) + 1e-30)).max(axis=1)
+        return points[errors.argmin()] if errors.min() <= ROUNDED else point
 
-    def add(self, proposal: Proposal, outputs: Array, value: float) -> None:
-        row = len(self)
+    def add(self, point: Array, raw: Array | None) -> Proposal:
+        row, proposal, raw = len(self), self.claim(point), np.empty(0) if raw is None else raw.reshape(-1)
         if row == len(self._values):
             self._x, self._values = np.vstack([self._x, self._x]), np.tile(self._values, 2)
-        self._x[row], self._values[row] = proposal.x, value
+        self._x[row], self._values[row] = proposal.x, self.goal.value(raw)
         self.proposals.append(proposal)
-        self._outputs.append(outputs)
+        self.points.append(point)
+        self.raw.append(raw)
         self._rows.setdefault(key(proposal.x), []).append(row)
-        if value < (np.inf if self.best is None else self._values[self.best]):
-            self.best = row
+        if self._values[row] < (np.inf if self.best is None else self._values[self.best]):
+            self.best, self.length = row, self.length or self.goal.terms(raw).size
+        return proposal

@@ -8,9 +8,9 @@ from typing import Any
 
 import ray
 
-from dfo_dist.runtime.executor import log
-from dfo_dist.runtime.ray_private import Autoscaler, shape
-from dfo_dist.runtime.ray_request import Request
+from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.ray.request import Request
+from dfo_dist.runtime.ray_start.private import Autoscaler, shape
 
 REFRESH = 1.0  # seconds between looks at the nodes
 JOINING = 20.0  # seconds in which a fitting node may yet join a cluster that no autoscaler can add one to

@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from dfo_dist.runtime.watchdog import own_guard
-from dfo_dist.runtime.worker import Objective
+from dfo_dist.runtime.executors.worker import Objective
+from dfo_dist.runtime.programs.watchdog import own_guard
 
 SOURCE_BYTES = 16 << 20  # of the user's .py files
 _HOMES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]

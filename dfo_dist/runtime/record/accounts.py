@@ -1,21 +1,13 @@
 """Where a run's time went."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy.optimize import OptimizeResult
 
-from dfo_dist.surrogates import Array
-
-
-class Fit(NamedTuple):
-    """When and where one training job ran."""
-
-    started: float
-    finished: float
-    device: str
+from dfo_dist.problem import Array
+from dfo_dist.runtime.executors.base import Fit
 
 
 class Timing(OptimizeResult):

@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from dfo_dist.methods.threads import objective_waits
-from dfo_dist.runtime.watchdog import VARIABLE, mark_process, marking, set_mark
+from dfo_dist.runtime.programs.watchdog import VARIABLE, mark_process, marking, set_mark
 
 Changes = Mapping[str, str | None]  # to environment variables; None removes one
 

@@ -15,7 +15,7 @@ from unittest import mock
 
 import ray
 
-from dfo_dist.runtime.spawning import changed_environment
+from dfo_dist.runtime.programs.spawning import changed_environment
 
 TESTED = "2.52 to 2.61"
 STARTING = 600  # seconds for each of Ray's processes to come up. Its own limits are 20 to 60.

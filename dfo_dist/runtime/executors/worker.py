@@ -10,13 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
 from dfo_dist.runtime.programs import EvaluationFailed, KeptFile, Scope, current, plain_text
-from dfo_dist.runtime.watchdog import Guard
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.runtime.programs.watchdog import Guard
+from dfo_dist.surrogates import TrainingJob
 
 ERROR_LENGTH = 4000  # characters kept from the end of a traceback or of stderr
 
@@ -31,15 +33,17 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
-@dataclass(frozen=True)
-class Objective:
+UNINFORMATIVE = (Outcome.LOST, Outcome.CANCELLED)
+
+
+class Objective(NamedTuple):
     """The user's function, with what every call of it needs."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    least_squares: bool
-    timeout: float | None
+    goal: Goal
+    timeout: float | None = None
 
 
 @dataclass(slots=True)
@@ -49,7 +53,7 @@ class Report:
     outcome: Outcome
     error: str | None = None
     output: Array | None = None
-    value: float = math.nan  # `fun`, or for least squares `cost`
+    value: float = math.nan  # by the goal
     worker: str | None = None
     started: float | None = None  # by the worker's time.time
     seconds: float | None = None
@@ -87,14 +91,11 @@ def call(objective: Objective, x: Array) -> Report:
     except (Exception, SystemExit) as error:
         frames = error.__traceback__ and error.__traceback__.tb_next  # the user's, without this one
         return Report(Outcome.FAILED, _tail("".join(traceback.format_exception(type(error), error, frames))))
-    return judge(output, objective.least_squares)
+    return judge(output, objective.goal)
 
 
-def judge(output: Array, least_squares: bool) -> Report:
-    """An output has failed unless it is finite, and for least squares its sum of squares too."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        value = float(np.vdot(output, output) / 2 if least_squares else output.sum())
-    if not math.isfinite(value):
+def judge(output: Array, goal: Goal) -> Report:
+    if math.isnan(value := goal.value(output)):
         return Report(Outcome.FAILED, f"The objective returned {np.array2string(output, threshold=20)}.", output)
     return Report(Outcome.OK, None, output, value)
 

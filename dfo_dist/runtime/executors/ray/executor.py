@@ -12,16 +12,15 @@ from typing import Any
 import ray
 from ray import exceptions
 
-from dfo_dist.runtime import ray_remote, worker
-from dfo_dist.runtime.executor import OVERTIME, TICK, Event, RealExecutor
-from dfo_dist.runtime.history import Evaluation
-from dfo_dist.runtime.options import Options
-from dfo_dist.runtime.ray_cluster import Cluster, task_options
-from dfo_dist.runtime.ray_remote import Assignment, Begun
+from dfo_dist.runtime.executors import worker
+from dfo_dist.runtime.executors.base import OVERTIME, TICK, Evaluation, Event, Needs, RealExecutor
+from dfo_dist.runtime.executors.ray import remote
+from dfo_dist.runtime.executors.ray.cluster import Cluster, task_options
+from dfo_dist.runtime.executors.ray.remote import Assignment, Begun
+from dfo_dist.runtime.executors.ray.trainer import RayTrainer
+from dfo_dist.runtime.executors.shipping import Parcel, Unloadable
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Report
 from dfo_dist.runtime.ray_start import connected
-from dfo_dist.runtime.ray_trainer import RayTrainer
-from dfo_dist.runtime.shipping import Parcel, Unloadable
-from dfo_dist.runtime.worker import Objective, Outcome, Report
 from dfo_dist.surrogates import TrainingJob
 
 WARMING_STALL = 5.0  # seconds without a new worker, after which the run begins with those it has
@@ -54,33 +53,33 @@ class _Task:
 class RayExecutor(RealExecutor):
     jitter = 0.05
 
-    def start(self, objective: Objective, options: Options) -> None:
-        super().start(objective, options)
+    def start(self, objective: Objective, needs: Needs) -> None:
+        super().start(objective, needs)
         self._parcel = Parcel(objective)
         self._parcel.pack()
-        self._need = dict(options.resources or {})
+        self._need = needs.resources
         self._tasks: dict[Evaluation, _Task] = {}
         self._brief = False  # whether the last evaluation was
         self._job: TrainingJob | None = None
         self._trainer_due, self._next_look = math.inf, 0.0
 
     def launch(self) -> None:
-        options, need = self._options, self._need
-        embedded = self._cleanup.enter_context(connected(options.address, options.workers, need))
+        needs, need = self._needs, self._need
+        embedded = self._cleanup.enter_context(connected(needs.address, needs.workers, need))
         self._cluster = Cluster(need, embedded)
         self._cleanup.callback(self._cluster.close)
-        self._unlimited = int(options.workers or max(ray.cluster_resources().get("CPU", 0), 1))
-        reserved = need["GPU"] * (options.workers or math.inf) if "GPU" in need else 0
-        self._trainer = RayTrainer(self._cluster, reserved, not options.synchronous, self._wake)
+        self._unlimited = int(needs.workers or max(ray.cluster_resources().get("CPU", 0), 1))
+        reserved = need["GPU"] * (needs.workers or math.inf) if "GPU" in need else 0
+        self._trainer = RayTrainer(self._cluster, reserved, not needs.synchronous, self._wake)
         self._cleanup.callback(self._trainer.close)
         self._cleanup.callback(self.cancel)
         if not embedded:
             self._parcel.add_sources()
         self._assignment = ray.put(Assignment(self._parcel, os.getcwd(), need))
         shape = task_options(need)
-        self._announcing: Any = ray.remote(**shape)(ray_remote.announce_and_evaluate)
-        self._silent: Any = ray.remote(**shape)(ray_remote.evaluate)
-        self._warm_up(ray.remote(**shape)(ray_remote.warm))
+        self._announcing: Any = ray.remote(**shape)(remote.announce_and_evaluate)
+        self._silent: Any = ray.remote(**shape)(remote.evaluate)
+        self._warm_up(ray.remote(**shape)(remote.warm))
 
     @property
     def trainer(self) -> str:  # type: ignore[override]
@@ -120,7 +119,7 @@ class RayExecutor(RealExecutor):
     def _warm_up(self, warm: Any) -> None:
         """Start the workers and load the objective on them, so that the first batch starts as one."""
         free = self._cluster.slots(ray.available_resources())
-        count = min(free, self.capacity(), self._options.workers or math.inf, self._options.max_evals or math.inf)
+        count = min(free, self.capacity(), self._needs.workers or math.inf, self._needs.max_evals or math.inf)
         seen: set[str] = set()
         wave: list[Any] = []
         begun = last_new = time.monotonic()

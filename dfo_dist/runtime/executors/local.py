@@ -13,15 +13,14 @@ from functools import partial
 from typing import Any
 
 from dfo_dist.methods.threads import Effort, objective_runs, solver_threads
-from dfo_dist.runtime import worker
-from dfo_dist.runtime.executor import OVERTIME, Event, RealExecutor, timed
-from dfo_dist.runtime.history import Evaluation
-from dfo_dist.runtime.options import Options
+from dfo_dist.problem import Array
+from dfo_dist.runtime.executors import worker
+from dfo_dist.runtime.executors.base import OVERTIME, Evaluation, Event, Needs, RealExecutor, timed
+from dfo_dist.runtime.executors.shipping import Parcel
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Report, Trained
 from dfo_dist.runtime.programs import named_cpus, surroundings
-from dfo_dist.runtime.shipping import Parcel
-from dfo_dist.runtime.watchdog import Guard, Watchdog, kill_marked
-from dfo_dist.runtime.worker import Objective, Outcome, Report, Trained
-from dfo_dist.surrogates import Array, TrainingJob
+from dfo_dist.runtime.programs.watchdog import Guard, Watchdog, kill_marked
+from dfo_dist.surrogates import TrainingJob
 
 
 class _Overdue(BaseException):
@@ -43,7 +42,7 @@ class LocalExecutor(RealExecutor):
     def launch(self) -> None:
         self._memory: dict[str, Any] = {}
         watchdog = Watchdog()
-        self._shared = _Shared(watchdog.guard, named_cpus(self._options.resources))
+        self._shared = _Shared(watchdog.guard, named_cpus(self._needs.resources))
         self._cleanup.callback(watchdog.dismiss)
         self._cleanup.callback(self.cancel)
 
@@ -114,8 +113,8 @@ class FuturesExecutor(LocalExecutor):
         self._running: dict[futures.Future[Report], Evaluation] = {}
         self._abandoned = False  # whether a call was given up, whose processes may still run
 
-    def start(self, objective: Objective, options: Options) -> None:
-        super().start(objective, options)
+    def start(self, objective: Objective, needs: Needs) -> None:
+        super().start(objective, needs)
         self._parcel = Parcel(objective)
         if isinstance(self._pool, futures.ProcessPoolExecutor):
             self._parcel.pack()
@@ -128,7 +127,7 @@ class FuturesExecutor(LocalExecutor):
             self._pool.submit(int)  # a pool that forks does so now, before the solver and the trainer have threads
 
     def capacity(self) -> int:
-        return int(self._options.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
+        return int(self._needs.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
 
     def submit(self, evaluation: Evaluation, best: float) -> None:
         future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._shared)

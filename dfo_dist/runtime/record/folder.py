@@ -1,6 +1,5 @@
 """A run's folder: its lock, its description, its last result and the files kept from evaluations."""
 
-import dataclasses
 import json
 import os
 import secrets
@@ -10,13 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dfo_dist.runtime import journal
-from dfo_dist.runtime.executor import log
-from dfo_dist.runtime.lock import Lock
-from dfo_dist.runtime.options import Problem
+from dfo_dist.runtime import log
 from dfo_dist.runtime.programs import KeptFile
+from dfo_dist.runtime.record import journal
+from dfo_dist.runtime.record.lock import Lock
+from dfo_dist.runtime.record.problem import Problem
 
 FORMAT = 1
 
@@ -49,11 +46,10 @@ class Folder:
                 f"{self.path / 'run.json'} is not in format {FORMAT}, which this release of dfo_dist reads. "
                 "Upgrade, or choose another run_dir."
             )
-        fields |= {name: np.array(fields[name], dtype=float) for name in ("x0", "lower", "upper")}
-        return Problem(**{field.name: fields[field.name] for field in dataclasses.fields(Problem)})
+        return Problem.read(fields)
 
     def write_problem(self, problem: Problem) -> None:
-        self._write("run.json", {"format": FORMAT, **vars(problem)})
+        self._write("run.json", {"format": FORMAT, **problem.document()})
 
     def read_journal(self) -> journal.Contents:
         return journal.read(self.journal) if self.journal.exists() else journal.Contents()

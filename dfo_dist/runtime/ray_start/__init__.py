@@ -16,11 +16,11 @@ from typing import Any
 import psutil
 import ray
 
-from dfo_dist.runtime import ray_private
-from dfo_dist.runtime.allocation import Allocation, available_cpus
-from dfo_dist.runtime.executor import log
-from dfo_dist.runtime.spawning import claiming
-from dfo_dist.runtime.watchdog import Guard, Watchdog
+from dfo_dist.runtime import log
+from dfo_dist.runtime.programs.spawning import claiming
+from dfo_dist.runtime.programs.watchdog import Guard, Watchdog
+from dfo_dist.runtime.ray_start import private
+from dfo_dist.runtime.ray_start.allocation import Allocation, available_cpus
 
 MOST_SHARING = 32  # workers that an embedded Ray starts on request although the machine has fewer CPUs
 WORKER_BYTES = 200 << 20  # that a worker needs before its objective has done anything
@@ -62,7 +62,7 @@ def embedded(cpus: int | None = None, **options: Any) -> Iterator[None]:
     shares = {} if allocation is None else allocation.ray_options()
     options = shares | {"num_cpus": available_cpus() if cpus is None else cpus} | options
     with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(ray_private.private())
+        cleanup.enter_context(private.private())
         watchdog = Watchdog(temp if len(os.fsencode(temp)) <= TEMP_LENGTH else "/tmp")
         cleanup.callback(watchdog.dismiss)
         cleanup.callback(watchdog.guard.kill)  # Ray's agents outlive it by a minute
@@ -71,8 +71,8 @@ def embedded(cpus: int | None = None, **options: Any) -> Iterator[None]:
 
 
 def _start(guard: Guard, options: dict[str, Any]) -> None:
-    with ray_private.starting(), claiming(guard.mark, {}, whole_process=False):
-        ray_private.init_embedded(guard.scratch, logging_level=logging.ERROR, **options)
+    with private.starting(), claiming(guard.mark, {}, whole_process=False):
+        private.init_embedded(guard.scratch, logging_level=logging.ERROR, **options)
 
 
 @contextlib.contextmanager
@@ -114,7 +114,7 @@ def _running_address() -> str | None:
     if address := os.environ.get("RAY_ADDRESS"):
         return address
     with contextlib.suppress(OSError, ValueError):
-        if address := ray_private.last_started_address():
+        if address := private.last_started_address():
             host, port = address.rsplit(":", 1)
             socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
             return address

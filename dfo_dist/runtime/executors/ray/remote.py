@@ -12,11 +12,11 @@ import numpy as np
 import ray
 from threadpoolctl import threadpool_limits
 
-from dfo_dist.runtime import worker
+from dfo_dist.runtime.executors import worker
+from dfo_dist.runtime.executors.shipping import Parcel
 from dfo_dist.runtime.programs import surroundings
-from dfo_dist.runtime.shipping import Parcel
-from dfo_dist.runtime.spawning import changed_environment
-from dfo_dist.runtime.watchdog import own_guard
+from dfo_dist.runtime.programs.spawning import changed_environment
+from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.surrogates import TrainingJob
 
 WARMING = 0.05  # seconds for which a warming task holds its worker, so that the others of its wave need other workers
@@ -77,7 +77,7 @@ class Trainer:
     """Keeps the jobs' memory, on the GPU if it was given one that PyTorch can use."""
 
     def __init__(self) -> None:
-        import_module("dfo_dist.methods.optimizer")  # now, while the first batch runs, and not with the first job
+        import_module("dfo_dist.methods.solver")  # now, while the first batch runs, and not with the first job
         self._memory: dict[str, Any] = {}
         self._device = "cuda" if ray.get_gpu_ids() and import_module("torch").cuda.is_available() else "cpu"
 

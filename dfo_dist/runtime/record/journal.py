@@ -16,8 +16,9 @@ from typing import IO
 
 import pyarrow as pa
 
-from dfo_dist.runtime.accounts import Accounts, Fit
-from dfo_dist.runtime.history import BATCH_BYTES
+from dfo_dist.runtime.executors.base import Fit
+from dfo_dist.runtime.record.accounts import Accounts
+from dfo_dist.runtime.record.history import BATCH_BYTES
 
 MAGIC_BYTES = 8  # "ARROW1" and padding, before the stream
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

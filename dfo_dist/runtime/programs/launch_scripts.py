@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from dfo_dist.runtime.spawning import Changes
+from dfo_dist.runtime.programs.spawning import Changes
 
 _GPUS = "DFO_DIST_GPUS"  # Slurm sets CUDA_VISIBLE_DEVICES anew for each step, to all of the job's on the node
 _RANKS_NAMED = """ranks() {

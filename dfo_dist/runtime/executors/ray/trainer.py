@@ -9,10 +9,10 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from dfo_dist.runtime.executor import log
-from dfo_dist.runtime.ray_cluster import Cluster
-from dfo_dist.runtime.ray_remote import Trainer
-from dfo_dist.runtime.worker import Trained
+from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.ray.cluster import Cluster
+from dfo_dist.runtime.executors.ray.remote import Trainer
+from dfo_dist.runtime.executors.worker import Trained
 from dfo_dist.surrogates import TrainingJob
 
 GPU_PATIENCE = 60.0  # seconds for an actor to start on a GPU that looked free

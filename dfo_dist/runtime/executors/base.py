@@ -1,28 +1,62 @@
 """What the driver needs from a place that runs evaluations, and the clock and events that real ones share."""
 
 import contextlib
-import logging
 import math
 import queue
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from dfo_dist.runtime.accounts import Fit
-from dfo_dist.runtime.history import Evaluation
-from dfo_dist.runtime.worker import Objective, Report, Trained
+from dfo_dist.problem import Array
+from dfo_dist.problem.samples import Purpose
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Report, Trained
 from dfo_dist.surrogates import TrainingJob
-
-if TYPE_CHECKING:
-    from dfo_dist.runtime.options import Options
-
-log = logging.getLogger("dfo_dist")
 
 TICK = 0.2  # seconds between looks at the clock and the cluster when nothing happens
 OVERTIME = 0.25  # seconds past `timeout` in which an objective may still end its program and report its stderr
+
+
+class Needs(NamedTuple):
+    """What a run asks of its executor."""
+
+    workers: int | None
+    max_evals: float | None
+    synchronous: bool
+    address: str | None
+    resources: dict[str, float]  # of one evaluation
+
+
+@dataclass(slots=True, eq=False)
+class Evaluation:
+    """One call of the objective. Its times are seconds on the run's clock."""
+
+    x: Array
+    purpose: Purpose
+    round: int
+    order: int = 0  # in which points were proposed
+    submitted: float = math.nan
+    started: float = math.nan
+    finished: float = math.nan
+    report: Report = field(init=False)
+
+    @property
+    def output(self) -> Array | None:
+        """As `Optimizer` takes it."""
+        return self.report.output if self.report.outcome is Outcome.OK else None
+
+    def repeated(self) -> "Evaluation":
+        return Evaluation(self.x, self.purpose, self.round, self.order)
+
+
+class Fit(NamedTuple):
+    """When and where one training job ran."""
+
+    started: float
+    finished: float
+    device: str
 
 
 @dataclass(frozen=True)
@@ -54,7 +88,7 @@ class Executor(ABC):
     interrupted = False
 
     @abstractmethod
-    def start(self, objective: Objective, options: "Options") -> None:
+    def start(self, objective: Objective, needs: Needs) -> None:
         """Check the objective and set the clock to zero. Nothing slow happens yet."""
 
     def launch(self) -> None:  # noqa: B027
@@ -108,8 +142,8 @@ class RealExecutor(Executor):
 
     patience = 1.0
 
-    def start(self, objective: Objective, options: "Options") -> None:
-        self._objective, self._options = objective, options
+    def start(self, objective: Objective, needs: Needs) -> None:
+        self._objective, self._needs = objective, needs
         self._origin = time.monotonic()
         self._ready: queue.SimpleQueue[Callable[[], Event | None]] = queue.SimpleQueue()
         self._cleanup = contextlib.ExitStack()

@@ -17,9 +17,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dfo_dist.runtime.launchers import launch_variables
-from dfo_dist.runtime.spawning import claiming
-from dfo_dist.runtime.watchdog import VARIABLE, Guard, kill_marked, own_guard
+from dfo_dist.runtime.programs.launchers import launch_variables
+from dfo_dist.runtime.programs.spawning import claiming
+from dfo_dist.runtime.programs.watchdog import VARIABLE, Guard, kill_marked, own_guard
 
 KEPT_BYTES = 16 << 20  # of one evaluation's files
 # ECMA-48's control sequences, control strings and short escapes, and then any control character but tab and line feed.

@@ -1,0 +1,130 @@
+"""The variables, and the coordinates in which the methods see them."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dfo_dist.problem import Array, Indices, Mask
+
+HUGE_BOUND = 1e15  # users write such numbers for "no bound", so they say nothing of scale
+NEGLIGIBLE_START = 1e-6  # a start this small beside its box stands for zero
+LOG_GRID = 2.0**-44  # logarithms are multiples of this, so that a recorded value gives back its coordinate exactly
+
+
+@dataclass(frozen=True)
+class Space:
+    """A point holds all the variables, in the user's units. Its coordinates hold the free ones only.
+
+    A `log` variable's coordinate is 1 + ln(value / start), so it steps by factors of about e whatever its unit.
+    The fields are points, or go with them. `start`, `lower`, `upper`, `scale` and `width` are coordinates.
+    """
+
+    x0: Array
+    limits: Array  # the lower bounds, and the upper ones
+    names: list[str]
+    log: Mask
+    x_scale: Array | None = None
+    quantize: Callable[[Array], Array] | None = None  # the point that the objective would really use
+
+    @cached_property
+    def free(self) -> Indices:
+        return np.flatnonzero(self.limits[0] < self.limits[1])
+
+    @property
+    def n(self) -> int:
+        return self.free.size
+
+    @cached_property
+    def start(self) -> Array:
+        return self.coordinates(self.x0)
+
+    @cached_property
+    def lower(self) -> Array:
+        return self.coordinates(self.limits[0])
+
+    @cached_property
+    def upper(self) -> Array:
+        return self.coordinates(self.limits[1])
+
+    @cached_property
+    def width(self) -> Array:
+        with np.errstate(over="ignore"):
+            return self.upper - self.lower
+
+    @cached_property
+    def scale(self) -> Array:
+        """A variable's own start is the best guess at its size, unless that is zero."""
+        zero = np.abs(self.start) <= np.where(self.width < HUGE_BOUND, NEGLIGIBLE_START * np.minimum(self.width, 1), 0)
+        return np.where(zero | self.scale_given, self.fallback, np.minimum(np.abs(self.start), self.width))
+
+    @cached_property
+    def fallback(self) -> Array:
+        """The scale of a variable whose start says nothing of it: from its box, or else from the other starts."""
+        unit = max(1.0, float(np.median(np.where(self.log, 1, np.abs(self.x0)))))
+        guess = np.where(self.width < HUGE_BOUND, np.maximum(unit, np.sqrt(unit * self.width) / 2), unit)
+        return np.minimum(guess if self.x_scale is None else self.x_scale[self.free], self.width)
+
+    @property
+    def scale_given(self) -> bool:
+        return self.x_scale is not None
+
+    def coordinates(self, points: Array) -> Array:
+        if self.log.any():
+            with np.errstate(divide="ignore", invalid="ignore"):
+                logs = np.round((1 + np.log(np.maximum(points, 0)) - np.log(self.x0)) / LOG_GRID) * LOG_GRID
+            points = np.where(self.log, logs, points)
+        return points[..., self.free]
+
+    def point(self, coordinates: Array) -> Array:
+        """The start and the bounds come back exactly."""
+        x, log = self.x0.copy(), self.log[self.free]
+        x[self.free] = coordinates
+        if log.any():
+            with np.errstate(over="ignore"):
+                values = np.clip(self.x0[self.free] * np.exp(coordinates - 1), sys.float_info.min, sys.float_info.max)
+            at_bounds = [coordinates <= self.lower, coordinates >= self.upper]
+            x[self.free[log]] = np.select(at_bounds, [*self.limits[:, self.free]], values)[log]
+            x = x if self.quantize is None else np.where(self.log, self.quantize(x), x)
+        return x
+
+    def slopes(self, point: Array) -> Array:
+        """The derivative of each free variable by its coordinate."""
+        return np.where(self.log, point, 1.0)[self.free]
+
+    def snap(self, coordinates: Array) -> Array:
+        """Those of the nearest point that can be evaluated."""
+        x = self.point(np.clip(coordinates, self.lower, self.upper))
+        x = x if self.quantize is None else np.asarray(self.quantize(x), dtype=float)
+        return np.clip(self.coordinates(x), self.lower, self.upper)
+
+    def around(self, centre: Array, moves: Array) -> Array:
+        return reflect(centre, moves, self.lower, self.upper)
+
+    def moved(self, centre: Array, variable: int, offset: float) -> Array | None:
+        """With one variable moved by `offset`, or by as much more as its rounding needs. None if it cannot be."""
+        while 0 < abs(offset) < np.inf:
+            moved = self.snap(self.around(centre, np.where(np.arange(self.n) == variable, offset, 0)))
+            if moved[variable] != centre[variable]:
+                return moved
+            offset = 2 * offset if abs(offset) < 4 * self.width[variable] else 0
+        return None
+
+    def contains(self, points: Array) -> Mask:
+        return ((points >= self.limits[0]) & (points <= self.limits[1]) & ((points > 0) | ~self.log)).all(axis=-1)
+
+
+def directions(rng: np.random.Generator, count: int, n: int) -> Array:
+    normal = rng.standard_normal((count, n))
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
+
+
+def reflect(centre: Array, moves: Array, lower: Array, upper: Array) -> Array:
+    """`centre + moves`, with each coordinate that would cross a bound sent toward the side with more room."""
+    above, below = upper - centre, centre - lower
+    room = np.maximum(above, below)
+    lengths = np.where(np.abs(moves) <= room, np.abs(moves), np.abs(moves) % (room + 1e-300))
+    turned = np.where(above >= below, lengths, -lengths)
+    return centre + np.where((moves <= above) & (-moves <= below), moves, turned)

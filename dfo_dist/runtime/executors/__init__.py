@@ -1,0 +1,1 @@
+"""The places that run evaluations and training jobs."""

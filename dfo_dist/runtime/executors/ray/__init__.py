@@ -1,0 +1,1 @@
+"""Evaluations as Ray tasks, and training on an actor."""
