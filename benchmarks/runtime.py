@@ -182,7 +182,7 @@ def kills(arguments):
 def _points():
     if not Path("run/run.json").exists():
         return []
-    batches = Folder("run").read_journal().batches
+    batches = list(run.history.batches()) if (run := Folder("run").read()) else []
     return [np.array(x).tobytes().hex() for batch in batches for x in batch["x"].to_pylist()]
 
 

@@ -25,12 +25,12 @@ from dfo_dist.cli.source import Source
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.problem import Array
-from dfo_dist.runtime.api import load
+from dfo_dist.runtime.api import load, simulation_options
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.programs import EvaluationFailed, named_cpus, surroundings, workspace
 from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.runtime.record.accounts import duration
-from dfo_dist.simulators import Simulation, Simulator
+from dfo_dist.simulators import Parameter, Simulation, Simulator
 from dfo_dist.simulators.workspace import KEPT_SIGN
 
 WIDE = 200  # columns, when the output is no terminal
@@ -43,10 +43,10 @@ def check(path: Path, keep: Path | None) -> Exit:
     problem = Problem.read(path)
     simulation = problem.simulation
     _say(f"{path} is valid.")
-    starts = zip(simulation.parameters.items(), simulation.x0, strict=True)
+    starts = dict(zip(simulation.names, (f"{x:.15g}" for x in simulation.x0), strict=True))
     _table(
         ("parameter", "start", "lower", "upper", ""),
-        [[name, f"{x:.15g}", f"{p.lower:g}", f"{p.upper:g}", "log" if p.log else ""] for (name, p), x in starts],
+        [_parameter_cells(name, starts.get(name), parameter) for name, parameter in simulation.declared.items()],
     )
     began = time.perf_counter()
     try:
@@ -64,10 +64,10 @@ def check(path: Path, keep: Path | None) -> Exit:
         [_output_cells(simulation, name, value, matches.get(name, 1)) for name, value in values.items()],
     )
     if simulation.least_squares:
-        residuals = np.asarray(simulation.objective(values))
-        _say(
-            f"Least squares with {residuals.size} residuals; the cost at the start is {residuals @ residuals / 2:.8g}."
-        )
+        _, goal = simulation_options(simulation, problem.options).pose(simulation.space, simulation.goal)
+        raw = np.concatenate(list(values.values()))
+        cost, prior = goal.report(goal.value(simulation.x0, raw)), " and a prior" * (goal.prior is not None)
+        _say(f"Least squares with {goal.terms(raw).size} residuals{prior}; the cost at the start is {cost:.8g}.")
     if isinstance(simulation, Simulator):
         _say(f"Supporting files for each evaluation: {simulation.inputs}.")
     _say(f"The evaluation took {duration(took)}.")
@@ -133,14 +133,34 @@ def _evaluate_start(problem: Problem, keep: Path | None) -> tuple[dict[str, Arra
                 shutil.copytree(directory, keep, symlinks=True)
 
 
+def _parameter_cells(name: str, start: str | None, parameter: Parameter) -> list[str]:
+    if parameter.value is not None:
+        return [name, str(parameter.value), "", "", "constant"]
+    prior, tied = parameter.prior, parameter.tied
+    mean = prior and (parameter.start if prior.mean is None else prior.mean)
+    notes = (
+        "log" * parameter.log,
+        f"prior {mean:g}, with sigma {prior.sigma:g}" + " in the natural logarithm" * parameter.log if prior else "",
+        f"tied to {tied.to}" if tied else "",
+    )
+    return [name, start or "", f"{parameter.lower:g}", f"{parameter.upper:g}", "; ".join(filter(None, notes))]
+
+
 def _output_cells(simulation: Simulation, name: str, values: Array, matches: int) -> list[str]:
-    reader, goal = simulation.goal.readers.get(name), simulation.goal
-    if reader is None:  # a function's own residuals
+    reader, named = simulation.readers.get(name), simulation.goal.outputs
+    if reader is None or named is None:  # a function's own residuals
         return [name, _brief(values), "0", ""]
-    role = "maximised" if goal.sign < 0 else "minimised"
+    series = next(each for each in named.series if each.name == name)
+    roles = (
+        ("forecast", "")
+        if simulation.least_squares
+        else ("shown only", "maximised" if reader.output.maximize else "minimised")
+    )
     notes = (
         str(reader.observations or ""),
-        "" if reader in goal.fitted else role if name == goal.name else "shown only",
+        roles[series.used],
+        "compared as logarithms" * series.log,
+        f"group {series.group}" * (series.group != name),
         f"the last of {matches} matches" if matches > values.size else "",
     )
     return [
@@ -163,8 +183,8 @@ def _show(result: Result, message: str, as_json: bool) -> None:
         return
     _say(message)
     _table(summary.VARIABLE_HEADER, [variable.cells() for variable in summary.variables(result)])
-    if fits := summary.fits(result):
-        _table(summary.FIT_HEADER, [fit.cells() for fit in fits])
+    for header, rows in summary.output_tables(result):
+        _table(header, rows)
     for label, text in summary.facts(result).items():
         _say(f"{label:>12}: {text}")
 

@@ -15,15 +15,20 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create
 from dfo_dist.cli.source import Source
 from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
 from dfo_dist.methods.solver import Solver
+from dfo_dist.runtime.api import simulation_options
 from dfo_dist.runtime.options import Options
 from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
+from dfo_dist.simulators.parameters import Normal, Tied
 
 MOST_FAULTS = 10
 SYNONYMS = {  # what other optimizers call our keys
-    "start": ("initial", "initial_point", "init", "value", "x0", "guess"),
+    "start": ("initial", "initial_point", "init", "x0", "guess"),
     "lower": ("min", "minimum", "lb", "lower_bounds", "bounds"),
     "upper": ("max", "maximum", "ub", "upper_bounds"),
+    "sigma": ("sd", "std", "stdev", "stddev", "error"),
+    "mean": ("mu",),
+    "to": ("parent", "with"),
     "pattern": ("regex", "regexp"),
     "json": ("key", "path"),
     "maximize": ("goal", "sense", "direction"),
@@ -66,8 +71,8 @@ class _Simulation(_Table):
 # Only the keys that the file sets are passed on, so the defaults are the library's.
 _IN_FILE = {"settings": dict[str, Any], "executor": Literal["ray", "inline"], "run_dir": str | Literal[False]}
 _RUN_KEYS: Any = {each.name: (_IN_FILE.get(each.name, each.type), None) for each in fields(Options)}
-del _RUN_KEYS["callback"]
-_Run: Any = create_model("run", __base__=_Table, **_RUN_KEYS | {"warm_start": (str, None)})
+del _RUN_KEYS["callback"], _RUN_KEYS["prior"]
+_Run: Any = create_model("run", __base__=_Table, **_RUN_KEYS | dict.fromkeys(("warm_start", "loss"), (str, None)))
 
 
 class _File(_Table):
@@ -82,6 +87,8 @@ _KEYS = {
     "simulation": list(_Simulation.model_fields),
     "parameters": [field.name for field in fields(Parameter)],
     "outputs": [field.name for field in fields(Output)],
+    "prior": [field.name for field in fields(Normal)],
+    "tied": [field.name for field in fields(Tied)],
     "run": list(_Run.model_fields),
 }
 
@@ -110,7 +117,7 @@ class Problem:
                 options["settings"] = _settings(options["settings"], options.get("method"))
             options |= overrides or {}
             try:
-                Solver(simulation.space, simulation.posed, Options.read(options))
+                Solver(simulation.space, simulation.goal, simulation_options(simulation, options))
             except (ValueError, TypeError) as error:
                 named = [word for word in re.findall(r"\w+(?![\w=])", str(error)) if word in options]
                 raise ProblemError(str(error), "run", *named[:1]) from None
@@ -175,9 +182,9 @@ def _validated(source: Source) -> _File:
 
 
 def _unknown(key: Key) -> str:
-    word, table = str(key[-1]), str(key[0]) if len(key) > 1 else ""
+    word, table = str(key[-1]), str(key[2 if len(key) > 3 else 0]) if len(key) > 1 else ""
     meant = [name for name in _KEYS[table] if word.lower() in SYNONYMS.get(name, ())]
-    homes = [name for name, keys in _KEYS.items() if name and word in keys]
+    homes = [name for name, keys in _KEYS.items() if name in _KEYS[""] and word in keys]
     if homes and not meant:
         return f"unknown key here. It belongs under [{homes[0]}]."
     return f"unknown key. {suggestion(meant[0] if meant else word, _KEYS[table], 'keys')}"

@@ -58,12 +58,14 @@ class Fit:
 FIT_HEADER = ("output", "simulated", "target", "cost")
 
 
-def metadata(result: Result) -> Mapping[str, Any]:
-    return (result.problem.metadata or {}) if "problem" in result else {}
-
-
 def objective_name(result: Result) -> str:
-    return "cost" if "cost" in result else metadata(result).get("objective") or "fun"
+    problem = result.get("problem")
+    if "cost" in result or problem is None:
+        return "cost" if "cost" in result else "fun"
+    chosen = [
+        each.name if each.weights[0] == problem.goal.sign else f"-{each.name}" for each in problem.series if each.used
+    ]
+    return chosen[0] if chosen else problem.metadata.get("objective") or "fun"
 
 
 def variables(result: Result) -> list[Variable]:
@@ -81,6 +83,9 @@ def variables(result: Result) -> list[Variable]:
 
 
 def _note(result: Result, i: int, lower: float, upper: float) -> str:
+    for tie in result.problem.space.ties if "problem" in result else ():
+        if tie.variable == i:
+            return f"{tie.factor:g} × {result.problem.names[tie.leader]}"
     if lower == upper:
         return "fixed"
     if i in result.get("ignored", ()):
@@ -94,14 +99,41 @@ def _note(result: Result, i: int, lower: float, upper: float) -> str:
 
 
 def fits(result: Result) -> list[Fit]:
-    described = metadata(result).get("fits", [])
-    sizes = [len(fit["targets"]) for fit in described]
-    if not described or np.size(result.fun) != sum(sizes) or not np.isfinite(result.fun).all():
+    if "cost" not in result or "problem" not in result or not np.isfinite(result.fun).all():
         return []
+    fitted = [each for each in result.problem.series if each.used]
+    parts = np.split(np.asarray(result.fun), np.cumsum([len(each.keys) for each in fitted])[:-1])
     return [
-        Fit(fit["name"], np.array(fit["targets"]), fit["targets"] + part / fit["weights"], part, fit["by"], fit["keys"])
-        for fit, part in zip(described, np.split(np.asarray(result.fun), np.cumsum(sizes)[:-1]), strict=True)
+        Fit(
+            each.name,
+            np.array(each.targets),
+            np.atleast_1d(result.outputs[each.name]),
+            part,
+            each.by,
+            each.keys * bool(each.by),
+        )
+        for each, part in zip(fitted, parts, strict=False)
     ]
+
+
+def output_tables(result: Result) -> list[tuple[tuple[str, ...], list[list[str]]]]:
+    """The fitted outputs and the others, each under its header."""
+    errors = result.get("output_errors") or {}
+    others = [
+        [each.name, _span(result.outputs[each.name], ".8g"), _span(errors.get(each.name, np.nan), ".2g")]
+        for each in (result.problem.series if "problem" in result else ())
+        if not each.used
+    ]
+    tables = [
+        (FIT_HEADER, [fit.cells() for fit in fits(result)]),
+        (("forecast" if "cost" in result else "output", "value", "standard error"), others),
+    ]
+    return [(header, rows) for header, rows in tables if rows]
+
+
+def _span(values: Any, spec: str) -> str:
+    low, high = format(np.min(values), spec), format(np.max(values), spec)
+    return "" if low == "nan" else low if low == high else f"{low} to {high}"
 
 
 def facts(result: Result) -> dict[str, str]:
@@ -141,9 +173,10 @@ def as_json(result: Result) -> dict[str, Any]:
     if "cost" in result:
         document["x_errors"] = named(result.get("x_errors"))
         document["undetermined"] = [names[i] for i in result.get("undetermined", ())]
-        document["outputs"] = {f.name: f.simulated[0] if f.targets.size == 1 else f.simulated for f in fits(result)}
-    else:
-        document["outputs"] = {objective_name(result): result.fun}
+        covariance = result.get("covariance")
+        document["covariance"] = None if covariance is None else dict(zip(names, map(named, covariance), strict=True))
+        document["output_errors"] = result.get("output_errors")
+    document["outputs"] = result.outputs or ({} if "cost" in result else {objective_name(result): result.fun})
     document["ignored"] = [names[i] for i in result.ignored]
     document["minima"] = [{"x": named(x), "value": value} for x, value in result.minima]
     return _plain(document | {key: result.get(key) for key in ("timing", "trainer", "run_dir", "alive")})

@@ -1,6 +1,7 @@
 """What a method is given, and what it must provide."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -25,6 +26,10 @@ class Task:
     rng: np.random.Generator
     target: float | None = None  # as a sample's value
 
+    @cached_property
+    def goal_by_coordinates(self) -> Goal:
+        return self.goal.about(self.space, np.zeros(self.space.n), np.ones(self.space.n), 1.0)
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -37,6 +42,7 @@ class Answer:
     standard_error: float = 0.0  # of `value`
     jacobian: Array | None = None  # of `outputs`, by the free variables
     jacobian_doubt: Array | None = None  # the covariance of its rows, summed over them
+    forecasts: tuple[Array, Array] | None = None  # the outputs that the goal does not use, and their Jacobian
     scale: Array | None = None  # of the variables, as the run has found it
     minima: tuple[tuple[Array, float], ...] = ()
     influential: Mask | None = None  # free variables that are known to matter here

@@ -12,7 +12,10 @@ from dfo_dist.methods.base import Method, Task
 from dfo_dist.methods.finite_difference import FiniteDifferenceSettings, Published, Relay
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
-from dfo_dist.problem.arguments import is_number, whole
+from dfo_dist.problem.arguments import is_number, read_goal, read_scale, whole
+from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.loss import Loss
+from dfo_dist.problem.space import Space
 
 MAX_WORKERS = 100_000
 SURROGATES = {  # the first is the default
@@ -44,6 +47,9 @@ class Choices:
     x_scale: float | list[float] | None = None
     seek_global: bool = False
     settings: Any = None
+    loss: str | Loss = "linear"
+    f_scale: float = 1.0
+    prior: Any = None
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any]) -> Self:
@@ -78,6 +84,11 @@ class Choices:
             tolerances = {name: self.tol for name in ("ftol", "xtol", "tolerance") if hasattr(kind, name)}
             self._set("settings", replace(self.settings or kind(), **tolerances))
 
+    def pose(self, space: Space, goal: Goal) -> tuple[Space, Goal]:
+        """With the options that belong to them."""
+        space = replace(space, x_scale=read_scale(self.x_scale, space.x0.size))
+        return space, read_goal(goal, space, self.loss, self.f_scale, self.prior)
+
     @property
     def known_noise(self) -> bool | float | None:
         noise: Any = self.noise
@@ -93,9 +104,9 @@ class Choices:
         object.__setattr__(self, name, value)
 
 
-def build_method(task: Task, choices: Choices) -> Method:
+def build_method(task: Task, choices: Choices, noise: Noise) -> Method:
     surrogate, settings = choices.surrogate or SURROGATES[choices.method][0], choices.settings
     settings = settings or SETTINGS[choices.method]()
     if choices.method == "fd":
-        return (Published if settings.published else Relay)(task, surrogate, settings)
-    return TrustRegion(task, surrogate, choices.seek_global, settings, Noise(task))
+        return Published(task, surrogate, settings) if settings.published else Relay(task, surrogate, settings, noise)
+    return TrustRegion(task, surrogate, choices.seek_global, settings, noise)

@@ -1,7 +1,6 @@
 """A method at work on one problem: what it is told, what it proposes, and whether the run is over."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.choice import MAX_WORKERS, Choices, build_method
 from dfo_dist.methods.diagnostics import ignored_variables, still_ignored
+from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.outage import Outage
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.uncertainty import uncertainty
+from dfo_dist.methods.uncertainty import describe
 from dfo_dist.problem import Array
-from dfo_dist.problem.arguments import read_scale, whole
+from dfo_dist.problem.arguments import whole
 from dfo_dist.problem.goal import Goal
 from dfo_dist.problem.samples import Proposal, Purpose, Samples
 from dfo_dist.problem.space import Space
@@ -28,17 +28,18 @@ class Solver:
     """Points are in the user's units. Only `review`, `propose` and `result` fit models."""
 
     def __init__(self, space: Space, goal: Goal, choices: Choices) -> None:
-        self.space, self.goal = replace(space, x_scale=read_scale(choices.x_scale, space.x0.size)), goal
+        self.space, self.goal = space, goal = choices.pose(space, goal)
+        self.final_point = False  # whether the caller will evaluate the answer once more, if it is no best draw
         self.samples = Samples(self.space, goal)
         self.nfev = 0  # evaluations told or charged
         self.rounds = 0  # the longest chain of evaluations that had to follow one another
         self._choices, rng = choices, np.random.default_rng(choices.seed)
         target = None if choices.target is None else choices.target / goal.report(1)
         self._task = Task(self.space, goal, self.samples, 1, choices.known_noise, rng, target)
-        self._outage = Outage(self.samples)
+        self._outage, self._noise = Outage(self.samples), Noise(self._task)
         self._most_workers = 1
         self.workers = choices.workers or 1
-        self._method = build_method(self._task, choices)
+        self._method = build_method(self._task, choices, self._noise)
         self._round_of: dict[Proposal, int] = {}
         self._stopped: Status | None = None
         self._seen = 0  # samples that the method has taken in
@@ -77,7 +78,7 @@ class Solver:
             return Status.TARGET
         if self._method.status is not None and not self._outage.suspected:
             return self._method.status if worked else Status.OBJECTIVE_FAILED
-        if self.nfev >= self.max_evals:
+        if self._affordable <= 0:
             return Status.MAX_EVALS if worked else Status.OBJECTIVE_FAILED
         return Status.RUNNING
 
@@ -120,7 +121,7 @@ class Solver:
     def propose(self, count: int) -> list[Proposal]:
         """Up to `count` points, each with its purpose."""
         self.review()
-        count = min(count, self.max_evals - self.nfev - self.pending)
+        count = min(count, self._affordable - self.pending)
         if count <= 0 or self._hopeless or self.done:
             return []
         if self.space.n:
@@ -171,9 +172,12 @@ class Solver:
             ignored=still_ignored(self.space, self.ignored, answer),
             **answer.extras,
         )
-        if goal.squares:
-            result.update(cost=goal.report(answer.value), **uncertainty(self.space, answer, status.success))
+        result.update(describe(samples, answer, status.success))
         return result
+
+    @property
+    def _affordable(self) -> int:
+        return self.max_evals - self.nfev - (self.final_point and self._noise.random)
 
     @property
     def _hopeless(self) -> bool:
@@ -183,7 +187,7 @@ class Solver:
     def _answer(self) -> Answer:
         samples = self.samples
         if samples.best is None:
-            return Answer(self.space.start, np.full(samples.length or 1, np.nan), np.nan)
+            return Answer(self.space.start, np.full(1, np.nan), np.nan)
         if self.space.n == 0:
             return Answer(self.space.start, samples.outputs([samples.best])[0], float(samples.values[samples.best]))
         return self._method.answer()

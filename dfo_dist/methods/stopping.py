@@ -45,7 +45,8 @@ class Tolerance:
         return min(abs(value), self.decrease(value))
 
     def variance(self, value: float) -> float:
-        return self.task.goal.variance(value, self.task.samples.length - self.task.space.n)
+        samples = self.task.samples
+        return self.task.goal.variance(samples.outputs([samples.best or 0])[0], value, self.task.space.n)
 
     def statistical(self, value: float) -> bool:
         """Whether the run is to end by its standard errors."""

@@ -1,24 +1,31 @@
-"""How an evaluation's outputs make a value, of which less is better."""
+"""How an evaluation's outputs make a value, of which less is better. All of it is known, so none of it is modelled."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from dfo_dist.problem import Array
+from dfo_dist.problem.loss import Loss
+from dfo_dist.problem.prior import Prior
+from dfo_dist.problem.series import Outputs
+from dfo_dist.problem.space import Space
 
 MAX_RESIDUALS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Goal:
-    """One output. Its terms, which are what a model follows, are that output with the `sign` that makes less better.
+    """One number. A model follows the goal's terms: what a plain objective returns, or those of the named `outputs`.
 
-    The methods on terms take any number of rows. Those of a model are in multiples of some unit.
+    The methods on terms take any number of rows, and `slopes` hold one variable a row.
     """
 
-    sign: float = 1.0
+    outputs: Outputs | None = None
+    sign: float = 1.0  # -1 if the user reads the value as a maximum
+    prior: Prior | None = None
     squares = False
+    rotatable = True  # whether the value depends on the terms through their norm alone
 
     def report(self, value: Any) -> Any:
         """A value as the user knows it."""
@@ -28,57 +35,114 @@ class Goal:
         """How many outputs an evaluation has. A failure may have any shape; another wrong one raises ValueError."""
         if raw.size and not np.isfinite(raw).any():
             return length
-        self._check(raw, length)
+        if self.outputs is None:
+            self._check(raw, length)
         return raw.size
 
-    def _check(self, raw: Array, length: int | None) -> None:
-        if raw.size != 1:
-            raise ValueError(f"the objective returned {raw.size} values; minimize needs one. Use least_squares?")
-
     def terms(self, raw: Array) -> Array:
-        return self.sign * raw
+        return raw if self.outputs is None else self.outputs.terms(raw)
 
-    def value(self, raw: Array) -> float:
+    def value(self, point: Array, raw: Array | None) -> float:
         """NaN if it is not finite."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            value = self.total(self.terms(raw.reshape(-1))) if raw.size else np.nan
-        return value if np.isfinite(value) else np.nan
+        if raw is None or not raw.size:
+            return np.nan
+        with np.errstate(all="ignore"):
+            value = self.total(terms := self.terms(raw.reshape(-1)), point)
+        return value if np.isfinite(value) and np.isfinite(terms).all() else np.nan
 
-    def total(self, terms: Array) -> float:
+    def about(self, space: Space, centre: Array, scale: Array, unit: float) -> Self:
+        """The same goal for a model, whose terms are in multiples of `unit` and whose points are steps in `scale`."""
+        return replace(self, prior=self.prior and self.prior.about(space, centre, scale, unit))
+
+    def total(self, terms: Array, x: Array) -> float:
         return float(terms[0])
 
     def of_size(self, size: Any) -> Any:
         """The value of terms with this norm."""
         return size
 
-    def change(self, terms: Array, changes: Array) -> Array:
+    def change(self, terms: Array, changes: Array, steps: Array) -> Array:
         return changes[:, 0]
 
     def pull(self, terms: Array) -> Array:
         """The value's derivative by each term."""
         return np.ones_like(terms)
 
-    def gauss_newton(self, slopes: Array) -> Array:
-        """The Hessian that the terms' `slopes`, one variable a row, give by themselves."""
+    def gradient(self, terms: Array, slopes: Array, x: Array) -> Array:
+        gradient = (slopes @ self.pull(terms)[..., None])[..., 0]
+        return gradient if self.prior is None else gradient + 2 * self.prior.residuals(x) @ self.prior.root.T
+
+    def gauss_newton(self, terms: Array, slopes: Array) -> Array:
+        """The positive part of the Hessian that the terms' slopes give by themselves."""
         return np.zeros((*slopes.shape[:-1], slopes.shape[-2]))
+
+    def softening(self, terms: Array, slopes: Array) -> Array | float:
+        """The rest of that Hessian."""
+        return 0.0
 
     def deviation(self, deviation: Any, value: float, count: int) -> Any:
         """Of this value, when a `deviation` is spread evenly over `count` independent terms."""
         return deviation
 
-    def variance(self, value: float, spare: int) -> float:
-        """Of a fit's residuals, s², when there are `spare` more of them than parameters. Otherwise zero."""
+    def variance(self, terms: Array, value: float, rank: int) -> float:
+        """Of a fit's residuals, s², when `rank` parameters have been fitted to them. Zero if there is none."""
         return 0.0
+
+    def _check(self, raw: Array, length: int | None) -> None:
+        if raw.size != 1:
+            raise ValueError(f"the objective returned {raw.size} values; minimize needs one. Use least_squares?")
 
 
 @dataclass(frozen=True)
 class Fit(Goal):
-    """The terms are residuals, and the value is the sum of their squares. SciPy's `cost` is half of that."""
+    """The terms are residuals. The value is the sum of their squares and the prior's, which is twice SciPy's `cost`."""
 
     squares = True
 
     def report(self, value: Any) -> Any:
         return value / 2
+
+    def total(self, terms: Array, x: Array) -> float:
+        return float(self._sum(terms) + (self.prior is not None and (self.prior.residuals(x) ** 2).sum()))
+
+    def of_size(self, size: Any) -> Any:
+        return size**2
+
+    def change(self, terms: Array, changes: Array, steps: Array) -> Array:
+        change = self._change(terms, changes)
+        return change if self.prior is None else change + _growth(self.prior.offset, steps @ self.prior.root)
+
+    def pull(self, terms: Array) -> Array:
+        return 2 * terms
+
+    def gauss_newton(self, terms: Array, slopes: Array) -> Array:
+        hessian = 2 * self._weighted(terms, slopes) @ slopes.swapaxes(-1, -2)
+        return hessian if self.prior is None else hessian + 2 * self.prior.precision
+
+    def leverage(self, terms: Array) -> Array:
+        """The share of each residual that counts in the curvature of the value."""
+        return np.ones_like(terms)
+
+    def deviation(self, deviation: Any, value: float, count: int) -> Any:
+        return deviation * np.sqrt((4 * value + 2 * deviation**2) / count)
+
+    def variance(self, terms: Array, value: float, rank: int) -> float:
+        """A prior can only be weighed against residuals that are in standard deviations."""
+        if self.prior is not None:
+            return 1.0
+        return self._scatter(terms, value) / (terms.size - rank) if terms.size > rank else 0.0
+
+    def _sum(self, terms: Array) -> Any:
+        return terms @ terms
+
+    def _change(self, terms: Array, changes: Array) -> Array:
+        return _growth(terms, changes)
+
+    def _weighted(self, terms: Array, slopes: Array) -> Array:
+        return slopes
+
+    def _scatter(self, terms: Array, value: float) -> float:
+        return value
 
     def _check(self, raw: Array, length: int | None) -> None:
         if raw.ndim == 0:
@@ -94,23 +158,47 @@ class Fit(Goal):
         if length is not None and raw.size != length:
             raise ValueError(f"the number of residuals changed from {length} to {raw.size}")
 
-    def total(self, terms: Array) -> float:
-        return float(terms @ terms)
 
-    def of_size(self, size: Any) -> Any:
-        return size**2
+@dataclass(frozen=True, kw_only=True)
+class RobustFit(Fit):
+    """A residual r counts as c² ρ(r² / c²), where ρ is the `loss` and c is `f_scale`."""
 
-    def change(self, terms: Array, changes: Array) -> Array:
-        return (changes * (2 * terms + changes)).sum(axis=1)
+    loss: Loss
+    f_scale: float
+    rotatable = False
+
+    def about(self, space: Space, centre: Array, scale: Array, unit: float) -> Self:
+        return replace(super().about(space, centre, scale, unit), f_scale=self.f_scale / unit)
 
     def pull(self, terms: Array) -> Array:
-        return 2 * terms
+        return 2 * terms * self._rho(terms)[1]
 
-    def gauss_newton(self, slopes: Array) -> Array:
-        return 2 * slopes @ slopes.swapaxes(-1, -2)
+    def softening(self, terms: Array, slopes: Array) -> Array:
+        bends = 4 * self._rho(terms)[2] * (terms / self.f_scale) ** 2
+        return (slopes * bends[..., None, :]) @ slopes.swapaxes(-1, -2)
 
-    def deviation(self, deviation: Any, value: float, count: int) -> Any:
-        return deviation * np.sqrt((4 * value + 2 * deviation**2) / count)
+    def leverage(self, terms: Array) -> Array:
+        _, slope, bend = self._rho(terms)
+        return np.maximum(slope + 2 * bend * (terms / self.f_scale) ** 2, np.finfo(float).eps)
 
-    def variance(self, value: float, spare: int) -> float:
-        return value / spare if spare > 0 else 0.0
+    def _sum(self, terms: Array) -> Any:
+        return self.f_scale**2 * self._rho(terms)[0].sum(axis=-1)
+
+    def _change(self, terms: Array, changes: Array) -> Array:
+        return self._sum(terms + changes) - self._sum(terms)
+
+    def _weighted(self, terms: Array, slopes: Array) -> Array:
+        return slopes * self._rho(terms)[1][..., None, :]
+
+    def _scatter(self, terms: Array, value: float) -> float:
+        """Huber's estimate (Robust Statistics, section 7.6), which outliers do not inflate."""
+        return min(float((self.pull(terms) ** 2).sum() / 4 / self.leverage(terms).mean()), value)
+
+    def _rho(self, terms: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.reshape(self.loss((terms.ravel() / self.f_scale) ** 2), (3, *terms.shape))
+
+
+def _growth(residuals: Array, changes: Array) -> Array:
+    """Of a sum of squares, without cancellation."""
+    return (changes * (2 * residuals + changes)).sum(axis=1)

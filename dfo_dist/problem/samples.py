@@ -79,6 +79,11 @@ class Samples:
         """The goal's terms, in one row for each of these successful evaluations."""
         return self.goal.terms(np.array([self.raw[row] for row in rows]))
 
+    def said_at(self, x: Array) -> Array:
+        """The raw outputs at `x`. Evaluations that are older than a forecast have NaN for it, so later ones fill in."""
+        said = np.array([self.raw[row] for row in self.rows_at(x) if not np.isnan(self.values[row])])
+        return said[np.isnan(said).argmin(axis=0), np.arange(said.shape[1])]
+
     def rows_at(self, x: Array) -> list[int]:
         """The evaluations made at exactly `x`."""
         return self._rows.get(key(x), [])
@@ -104,17 +109,19 @@ class Samples:
 
     def asked_for(self, point: Array) -> Array:
         """The pending point that this is a rounding of, as through single precision or a text file; or else itself."""
-        if not self.pending or (key(self.space.coordinates(point)) in self.pending and self.space.contains(point)):
+        if not self.pending or (
+            key(self.space.coordinates(point)) in self.pending and self.space.contains(point[None])[0]
+        ):
             return point
         points = np.array([self.space.point(group[0].x) for group in self.pending.values()])
         errors = (np.abs(points - point) / (np.abs(points) + 1e-30)).max(axis=1)
         return points[errors.argmin()] if errors.min() <= ROUNDED else point
 
     def add(self, point: Array, raw: Array | None) -> Proposal:
-        row, proposal, raw = len(self), self.claim(point), np.empty(0) if raw is None else raw.reshape(-1)
+        row, proposal, raw = len(self), self.claim(point), np.empty(0) if raw is None else np.ravel(raw)
         if row == len(self._values):
             self._x, self._values = np.vstack([self._x, self._x]), np.tile(self._values, 2)
-        self._x[row], self._values[row] = proposal.x, self.goal.value(raw)
+        self._x[row], self._values[row] = proposal.x, self.goal.value(point, raw)
         self.proposals.append(proposal)
         self.points.append(point)
         self.raw.append(raw)

@@ -2,16 +2,26 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dfo_dist.problem import Array, Indices, Mask
+from dfo_dist.problem.formats import Rounding
 
 HUGE_BOUND = 1e15  # users write such numbers for "no bound", so they say nothing of scale
 NEGLIGIBLE_START = 1e-6  # a start this small beside its box stands for zero
 LOG_GRID = 2.0**-44  # logarithms are multiples of this, so that a recorded value gives back its coordinate exactly
+
+
+class Tie(NamedTuple):
+    """A variable that is a multiple of another, which is not tied itself."""
+
+    variable: int
+    leader: int
+    factor: float
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,12 @@ class Space:
     log: Mask
     x_scale: Array | None = None
     quantize: Callable[[Array], Array] | None = None  # the point that the objective would really use
+    formats: list[list[str]] = field(default_factory=list)  # in which each variable is written, if any is
+    ties: tuple[Tie, ...] = ()
 
     @cached_property
     def free(self) -> Indices:
-        return np.flatnonzero(self.limits[0] < self.limits[1])
+        return np.setdiff1d(np.flatnonzero(self.limits[0] < self.limits[1]), [tie.variable for tie in self.ties])
 
     @property
     def n(self) -> int:
@@ -87,18 +99,33 @@ class Space:
                 values = np.clip(self.x0[self.free] * np.exp(coordinates - 1), sys.float_info.min, sys.float_info.max)
             at_bounds = [coordinates <= self.lower, coordinates >= self.upper]
             x[self.free[log]] = np.select(at_bounds, [*self.limits[:, self.free]], values)[log]
-            x = x if self.quantize is None else np.where(self.log, self.quantize(x), x)
+        return self.written(x) if log.any() or self.ties else x
+
+    def written(self, point: Array) -> Array:
+        """What the simulator is given: each value as its formats write it, and tied ones after their leaders."""
+        x, roundings = np.array(point if self.quantize is None else self.quantize(point), dtype=float), self._roundings
+        for i, rounding in roundings.items():
+            x[i] = rounding(x[i])
+        for i, leader, factor in self.ties:
+            x[i] = np.clip(factor * x[leader], *self.limits[:, i])
+            x[i] = roundings[i](x[i]) if i in roundings else x[i]
         return x
 
+    @property
+    def rounded(self) -> bool:
+        return self.quantize is not None or bool(self._roundings)
+
     def slopes(self, point: Array) -> Array:
-        """The derivative of each free variable by its coordinate."""
-        return np.where(self.log, point, 1.0)[self.free]
+        """The derivative of each variable, in a row, by each coordinate."""
+        slopes = np.diag(np.where(self.log, point, 1.0))[:, self.free]
+        for i, leader, factor in self.ties:
+            slopes[i] = factor * slopes[leader]
+        return slopes
 
     def snap(self, coordinates: Array) -> Array:
         """Those of the nearest point that can be evaluated."""
         x = self.point(np.clip(coordinates, self.lower, self.upper))
-        x = x if self.quantize is None else np.asarray(self.quantize(x), dtype=float)
-        return np.clip(self.coordinates(x), self.lower, self.upper)
+        return np.clip(self.coordinates(self.written(x)), self.lower, self.upper)
 
     def around(self, centre: Array, moves: Array) -> Array:
         return reflect(centre, moves, self.lower, self.upper)
@@ -113,7 +140,20 @@ class Space:
         return None
 
     def contains(self, points: Array) -> Mask:
-        return ((points >= self.limits[0]) & (points <= self.limits[1]) & ((points > 0) | ~self.log)).all(axis=-1)
+        """Which rows of `points` keep the bounds and the ties."""
+        inside = ((points >= self.limits[0]) & (points <= self.limits[1]) & ((points > 0) | ~self.log)).all(axis=-1)
+        for row in np.flatnonzero(inside) if self.ties else ():
+            inside[row] = np.allclose(self.written(points[row]), points[row], rtol=1e-12, atol=0)
+        return inside
+
+    def nearest(self, point: Array) -> Array:
+        """The nearest point of the space."""
+        return self.point(self.snap(self.coordinates(point)))
+
+    @cached_property
+    def _roundings(self) -> dict[int, Rounding]:
+        lower, upper = self.limits.tolist()
+        return {i: Rounding(lower[i], upper[i], self.log[i], specs) for i, specs in enumerate(self.formats) if specs}
 
 
 def directions(rng: np.random.Generator, count: int, n: int) -> Array:

@@ -6,8 +6,10 @@ from functools import partial
 
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.threads import solver_threads
+from dfo_dist.problem import Array
 from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import log
+from dfo_dist.runtime.checking import Reference
 from dfo_dist.runtime.executors.base import Evaluation, Executor, Fitted, Solved
 from dfo_dist.runtime.executors.worker import Outcome, Report, Trained
 from dfo_dist.runtime.options import Options
@@ -15,7 +17,6 @@ from dfo_dist.runtime.pacing import Demand, Pace
 from dfo_dist.runtime.planner import Plan, Planner
 from dfo_dist.runtime.progress import Progress
 from dfo_dist.runtime.record import Record
-from dfo_dist.runtime.resuming import Reference
 
 MOST_LOSSES = 4  # a point that is lost this often is taken to be the cause
 USEFUL_GRADIENTS = 4  # with no `workers` given, ask an autoscaler for this many gradients' worth: more gains little
@@ -45,28 +46,35 @@ class Driver:
         accounts = record.accounts
         self._deadline = executor.now() + (options.max_time or math.inf) - (accounts.wall - accounts.startup)
 
-    def verify(self, reference: Reference) -> list[Evaluation] | None:
-        """Evaluate a recorded point again, unrecorded, and raise if it differs. None if the run is halted first."""
-        checks: list[Evaluation] = []
-        round_ = self._record.history.rounds
-        self._executor.request(self._demand.count())
-        while count := reference.more_checks(checks):
-            round_ += 1
-            self._waiting += (Evaluation(reference.x, Purpose.CHECK, round_) for _ in range(count))
-            while self._waiting or self._running:
-                if self._halted():
-                    return None
-                self._dispatch()
-                for event in self._executor.wait(self._deadline):
-                    assert isinstance(event, Evaluation)
+    def verify(self, references: list[Reference], starts: list[Array]) -> list[Evaluation] | None:
+        """Evaluate the `starts`, and recorded points again, and raise if those differ. None if the run is halted."""
+        done, round_ = list[Evaluation](), self._record.history.rounds
+        wanted = [(x, Purpose.START) for x in starts]
+        while wanted := wanted + [
+            (each.x, Purpose.CHECK) for each in references for _ in range(each.more_checks(done))
+        ]:
+            self._executor.request(self._demand.count())
+            done, wanted = done + self.evaluate(wanted, round_ := round_ + 1), []
+            if self._halted():
+                return None
+        return done
+
+    def evaluate(self, points: list[tuple[Array, Purpose]], round_: int) -> list[Evaluation]:
+        """One round beside the method's, with all its files. It is not recorded, and may be cut short."""
+        done: list[Evaluation] = []
+        self._waiting = deque(Evaluation(x, purpose, round_, order) for order, (x, purpose) in enumerate(points))
+        while (self._waiting or self._running) and self._interruption() is None:
+            self._dispatch(math.inf)
+            for event in self._executor.wait(self._deadline):
+                if isinstance(event, Evaluation):
                     del self._running[event]
-                    checks.append(event)
-        return None if self._executor.interrupted else checks
+                    done.append(event)
+        return sorted(done, key=lambda evaluation: evaluation.order)
 
     def run(self) -> Status:
         try:
             while not self._halted():
-                self._dispatch()
+                self._dispatch(self._record.lowest)
                 self._take_events(min(self._solve_when_due(), self._deadline))
             if self._status not in (Status.INTERRUPTED, Status.MAX_TIME):
                 self._await_stragglers()
@@ -90,24 +98,26 @@ class Driver:
         return self._status
 
     def _halted(self) -> bool:
-        if self._status is Status.RUNNING:
-            if self._executor.interrupted:
-                self._status = Status.INTERRUPTED
-            elif self._executor.now() >= self._deadline:
-                self._status = Status.MAX_TIME
+        if self._status is Status.RUNNING and (reason := self._interruption()) is not None:
+            self._status = reason
         return self._status is not Status.RUNNING
+
+    def _interruption(self) -> Status | None:
+        if self._executor.interrupted:
+            return Status.INTERRUPTED
+        return Status.MAX_TIME if self._executor.now() >= self._deadline else None
 
     def _slots(self) -> int:
         return min(self._executor.capacity(), self._workers or math.inf)  # type: ignore[return-value]
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, lowest: float) -> None:
         history, slots = self._record.history, self._slots()
         while self._waiting and len(self._running) < slots:
             evaluation = self._waiting.popleft()
             if history.spent + len(self._running) < self._budget:  # lost evaluations use up budget that was planned
                 evaluation.submitted = self._executor.now()
                 self._running[evaluation] = None
-                self._executor.submit(evaluation, self._record.lowest)
+                self._executor.submit(evaluation, lowest)
 
     def _solve_when_due(self) -> float:
         """Start a step if there is news and no reason to wait. Return when to look again if nothing happens."""
@@ -127,6 +137,7 @@ class Driver:
         ):
             return due
         count = max(width + min(self._reserve, width) - in_flight, 0)
+        self._planner.solver.final_point = self._record.keeps_files
         step = partial(self._threads()(self._planner.step), self._arrived, self._trained, width, count)
         self._arrived, self._trained, self._width, self._solving = [], None, width, True
         self._executor.solve(step)

@@ -24,7 +24,7 @@ class Progress:
             return
         self._next = time.monotonic() + (REDRAW if self._redraws else LOG_LINE)
         history = record.history
-        best = f"{record.problem.goal.report(record.lowest):.8g}" if record.lowest < math.inf else "none"
+        best = f"{history.problem.goal.report(record.lowest):.8g}" if math.isfinite(record.lowest) else "none"
         failed = f" ({history.failures} failed)" if history.failures else ""
         line = f"best {best} | {history.spent} evaluations{failed} | {busy}/{slots} workers busy | "
         line += duration(record.accounts.wall)

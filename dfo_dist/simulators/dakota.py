@@ -1,10 +1,11 @@
 """The files through which Dakota talks to an analysis driver."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from dfo_dist.simulators.errors import ReadError
 from dfo_dist.simulators.numbers import number_or_none, read_number
+from dfo_dist.simulators.templates import Values
 
 PARAMETERS, RESULTS = "params.in", "results.out"
 ENVIRONMENT = {"DAKOTA_PARAMETERS_FILE": PARAMETERS, "DAKOTA_RESULTS_FILE": RESULTS}
@@ -25,19 +26,23 @@ def complete_command(command: Sequence[str]) -> list[str]:
     return words if PARAMETERS in words and RESULTS in words else [*words, PARAMETERS, RESULTS]
 
 
-def parameters_file(values: Mapping[str, float], responses: Sequence[str], number: int, aprepro: bool) -> bytes:
+def parameters_file(values: Values, responses: Sequence[str], number: int, aprepro: bool) -> bytes:
     """A request for every response's value, and for no derivatives."""
 
     def tag(name: str) -> str:
         return _APREPRO_TAGS[name] if aprepro else name
 
+    def quoted(value: str) -> str:
+        return f'"{value}"' if aprepro else value
+
+    continuous = [name for name, value in values.items() if not isinstance(value, str)]
     entries = [
         (len(values), tag("variables")),
-        *((f"{value:.16e}", name) for name, value in values.items()),
+        *((quoted(value) if isinstance(value, str) else f"{value:.16e}", name) for name, value in values.items()),
         (len(responses), tag("functions")),
         *((1, f"ASV_{i}:{name}") for i, name in enumerate(responses, start=1)),
-        (len(values), tag("derivative_variables")),
-        *((i, f"DVV_{i}:{name}") for i, name in enumerate(values, start=1)),
+        (len(continuous), tag("derivative_variables")),
+        *((i, f"DVV_{i}:{name}") for i, name in enumerate(continuous, start=1)),
         (0, tag("analysis_components")),
         (number, tag("eval_id")),
         (0, tag("metadata")),

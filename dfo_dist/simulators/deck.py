@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from dfo_dist.runtime.programs import effective_mode
 from dfo_dist.simulators.errors import ProblemError, under
-from dfo_dist.simulators.templates import Field, Template
+from dfo_dist.simulators.templates import Field, Template, Values
 from dfo_dist.simulators.workspace import MAX_BYTES, File, Workspace, existing, inside
 
 
@@ -90,13 +90,13 @@ class Deck:
                 command[i] = Template((os.fsencode(located),))
         return replace(self, command=command)
 
-    def fill(self, values: Mapping[str, float]) -> dict[str, File]:
+    def fill(self, values: Values) -> dict[str, File]:
         return {name: File(template.fill(values), mode) for name, (template, mode) in self.files.items()}
 
-    def command_line(self, values: Mapping[str, float]) -> list[str]:
+    def command_line(self, values: Values) -> list[str]:
         return [os.fsdecode(word.fill(values)) for word in self.command]
 
-    def environment(self, values: Mapping[str, float]) -> dict[str, str]:
+    def environment(self, values: Values) -> dict[str, str]:
         return {name: os.fsdecode(text.fill(values)) for name, text in self.variables.items()}
 
     def _provides(self, name: str, workspace: Workspace) -> bool:

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Fit
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
-from dfo_dist.simulators.outputs import Goal, Output
+from dfo_dist.simulators.outputs import RETURNED, Output, read_outputs
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.simulation import Simulation, records
+from dfo_dist.simulators.tables import Table
+from dfo_dist.simulators.templates import Values
 from dfo_dist.simulators.workspace import existing
-
-RETURNED = "the function's result"
 
 
 class Function(Simulation):
@@ -46,29 +46,26 @@ class Function(Simulation):
                 raise ProblemError("a function returns its outputs, so there is no file or pattern", "outputs", name)
         if least_squares and outputs:
             raise ProblemError("with [outputs], targets make it least squares", "simulation", "least_squares")
-        super().__init__(records(Parameter, "parameters", parameters), Goal(declared, home), {})
-        self._residuals = least_squares
-        self.least_squares |= least_squares
+        readers, goal = ({}, Fit()) if least_squares else read_outputs(declared, home)
+        super().__init__(records(Parameter, "parameters", parameters), readers, goal, {})
         with under("simulation", "function"):
             self.function = _import(function, home) if isinstance(function, str) else function
-            self._keywords = _takes_keywords(self.function, self.names)
+            self._keywords = _takes_keywords(self.function, list(self.declared))
+            if not self._keywords and len(self.declared) > len(self.names):
+                raise ProblemError(f"a constant is text, so the function must take {', '.join(self.declared)} by name")
 
-    def objective(self, outputs: Mapping[str, Array]) -> Array | float:
-        return outputs["residuals"] if self._residuals else super().objective(outputs)
-
-    def evaluate(self, x: ArrayLike) -> dict[str, Array]:
-        values = self._written(x)
-        returned = self.function(**values) if self._keywords else self.function(np.array(list(values.values())))
+    def _run(self, values: Values, tables: list[Table]) -> dict[str, Array]:
+        returned = self.function(**values) if self._keywords else self.function(np.array([*values.values()], float))
         try:
-            if self._residuals:
+            if not self.readers:
                 return {"residuals": _finite_vector(returned)}
             document = returned if isinstance(returned, Mapping) else self._by_name(returned)
-            return {name: reader.from_document(document, RETURNED) for name, reader in self.goal.readers.items()}
+            return {name: reader.from_document(document, RETURNED, tables) for name, reader in self.readers.items()}
         except ReadError as error:
             raise EvaluationFailed(str(error)) from None
 
     def _by_name(self, returned: Any) -> dict[str, Any]:
-        readers = list(self.goal.readers.values())
+        readers = list(self.readers.values())
         items = list(returned) if np.iterable(returned) and not isinstance(returned, str) else [returned]
         if len(readers) == 1 and (readers[0].observations or readers[0].many):
             return {readers[0].column: items}

@@ -2,10 +2,10 @@
 
 import unicodedata
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ KEY_SHARE = 1e-2  # unless they differ by more than this share of the distance t
 Label = float | str
 
 
+class _Plan(NamedTuple):
+    """Which of a table's rows stand for each observation, with what shares; and which have the same keys."""
+
+    rows: list[int]
+    shares: list[float]
+    starts: list[int]  # of each observation's
+    twins: list[tuple[int, int, tuple[Label, ...]]]
+
+
 @dataclass(frozen=True)
 class Observations:
     """The rows that have a value and a weight above zero. `keys` holds each row's cells in the columns `by`."""
@@ -38,17 +47,21 @@ class Observations:
     lines: list[int]
     rows: list[int]  # among all `row_count` rows, for matching by position
     row_count: int
+    _plans: dict[tuple[Any, ...], "_Plan"] = field(default_factory=dict)  # for the keys that the last table had
 
     @classmethod
     def read(cls, path: Path, column: str, output: "Output", measured: Collection[str]) -> "Observations":
         """`measured` names the columns that hold any output's values, and so are neither keys nor weights."""
-        by, sigma = [output.by] if isinstance(output.by, str) else output.by, output.sigma
+        by = [output.by] if isinstance(output.by, str) else output.by
+        sigma, spread = (output.sigma, None) if isinstance(output.sigma, str) else (None, output.sigma)
         # Only titles and labels can hold letters beyond ASCII, and a damaged label fails to match.
         text = path.read_text("utf-8-sig", errors="replace")
         table = Table.parse(text, path.name, [name for name in (column, *(by or ()), output.weights, sigma) if name])
         taken = set(map(folded, (*measured, *(by or ()), output.weights or sigma or "", "")))
         spare = [name for name in table.header if folded(name) not in taken]
-        weights = output.weights or sigma or next((name for name in spare if folded(name) in WEIGHT_COLUMNS), None)
+        weights = (
+            output.weights or sigma or next((n for n in spare if folded(n) in WEIGHT_COLUMNS and not spread), None)
+        )
         if by is None:
             by = _key_column(table, [name for name in spare if folded(name) not in WEIGHT_COLUMNS], output.interpolate)
         decimal = output.decimal or _decimal_mark(table, [name for name in (column, *by, weights) if name])
@@ -60,7 +73,10 @@ class Observations:
         columns = [_keys(table, name, rows, decimal) for name in by]
         keys = [tuple(cells[i] for cells in columns) for i in range(len(rows))]
         values, lines = _numbers(table, column, rows, decimal), [table.rows[row][0] for row in rows]
+        for i in np.flatnonzero(values <= 0).tolist() if output.log else ():
+            raise ReadError(f"{table.place(rows[i])}, column {column!r}: with log = true, a value must be positive")
         weighted_by = [f"{output.weight:g}"] * (output.weight != 1) + ([weights] if weights else [])
+        weighted_by, factors = ([*weighted_by, f"1/{spread:g}"], factors / spread) if spread else (weighted_by, factors)
         return cls(
             path.name, tuple(by), weighted_by, keys, values, output.weight * factors, lines, rows, len(table.rows)
         )
@@ -76,15 +92,34 @@ class Observations:
         cells = table.column(column)
 
         def value(row: int) -> float:
-            return read_number(cells[row], table.place(row))
+            return number_or_none(cells[row]) or read_number(cells[row], table.place(row))
 
         if not self.by:
             if len(cells) != self.row_count:
                 raise ReadError(f"{table.source} has {len(cells)} rows, but {self.source} has {self.row_count}")
             return np.array([value(row) for row in self.rows])
-        groups = self._index(table, cells)
+        keys = tuple(tuple(table.column(name)) for name in self.by)
+        if (plan := self._plans.get(keys)) is None:
+            self._plans.clear()
+            plan = self._plans[keys] = self._plan(table, keys, interpolate)
+        for first, row, key in plan.twins:
+            if cells[first] != cells[row]:
+                raise ReadError(
+                    f"{table.place(row)}: {self._describe(key)} comes twice, with different values. "
+                    "Name every column that tells the rows apart in `by`."
+                )
+        return np.add.reduceat(np.multiply(plan.shares, [*map(value, plan.rows)]), plan.starts)
+
+    def _plan(self, table: Table, columns: Sequence[Sequence[str]], interpolate: bool) -> _Plan:
+        groups: dict[tuple[Label, ...], dict[Label, int]] = {}  # each row, by its leading keys and then by its last
+        plan, labels = (
+            _Plan([], [], [], []),
+            ([_label(cell, number_or_none(cell)) for cell in each] for each in columns),
+        )
+        for row, key in enumerate(zip(*labels, strict=True)):
+            if (first := groups.setdefault(key[:-1], {}).setdefault(key[-1], row)) != row:
+                plan.twins.append((first, row, key))
         axes = {name: np.sort([key for key in rows if isinstance(key, float)]) for name, rows in groups.items()}
-        simulated = []
         for key, line in zip(self.keys, self.lines, strict=True):
             rows, axis = groups.get(key[:-1], {}), axes.get(key[:-1], np.empty(0))
             shares = {key[-1]: 1.0} if key[-1] in rows else _shares(axis, key[-1], interpolate)
@@ -93,20 +128,10 @@ class Observations:
                 raise ReadError(
                     f"{table.source} has no row for {self._describe(key)} ({place}). {self._hint(table, axis, key)}"
                 )
-            simulated.append(sum(share * value(rows[near]) for near, share in shares.items()))
-        return np.array(simulated)
-
-    def _index(self, table: Table, cells: Sequence[str]) -> dict[tuple[Label, ...], dict[Label, int]]:
-        """Each row's number, by its leading keys and then by its last."""
-        groups: dict[tuple[Label, ...], dict[Label, int]] = {}
-        columns = ([_label(cell, number_or_none(cell)) for cell in table.column(name)] for name in self.by)
-        for row, key in enumerate(zip(*columns, strict=True)):
-            if cells[groups.setdefault(key[:-1], {}).setdefault(key[-1], row)] != cells[row]:
-                raise ReadError(
-                    f"{table.place(row)}: {self._describe(key)} comes twice, with different values. "
-                    "Name every column that tells the rows apart in `by`."
-                )
-        return groups
+            plan.starts.append(len(plan.rows))
+            plan.rows.extend(rows[near] for near in shares)
+            plan.shares.extend(shares.values())
+        return plan
 
     def _hint(self, table: Table, axis: Array, key: Sequence[Label]) -> str:
         if isinstance(key[-1], float) and axis.size:

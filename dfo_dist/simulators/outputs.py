@@ -12,14 +12,16 @@ from typing import Any, Literal
 import numpy as np
 
 from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.series import Outputs, Series
 from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggestion, under
 from dfo_dist.simulators.numbers import number_or_none, read_number
 from dfo_dist.simulators.observations import Observations
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.workspace import existing
 
-STDOUT = "stdout"
-_NEED_OBSERVATIONS = ("observed", "by", "weights", "sigma", "decimal", "interpolate")
+STDOUT, RETURNED = "stdout", "the function's result"
+_NEED_OBSERVATIONS = ("observed", "by", "weights", "decimal", "interpolate")
 _EXPONENT = re.compile(r"[eEdDqQ]?[-+]\d+(?![\d.])|[eEdDqQ]\d+")
 
 
@@ -40,9 +42,11 @@ class Output:
     observed: str | None = None
     by: str | list[str] | None = None
     weights: str | None = None
-    sigma: str | None = None
+    sigma: str | float | None = None
     decimal: Literal[".", ","] | None = None
     interpolate: bool = False
+    log: bool = False
+    group: str | None = None
 
     def __post_init__(self) -> None:
         for group in (
@@ -57,10 +61,18 @@ class Output:
             raise ProblemError(f"{key} describes a file of observations, but there is no `observations`")
         if not 0 <= self.weight < math.inf:
             raise ProblemError(f"weight must be finite and not negative, not {self.weight}")
-        if self.weight != 1 and self.target is None and not self.observations:
-            raise ProblemError("a weight needs a target or observations")
+        if isinstance(self.sigma, str) and not self.observations:
+            raise ProblemError("sigma names a column of observations, but there is no `observations`. Give a number.")
+        if not isinstance(self.sigma, str | None) and not 0 < self.sigma < math.inf:
+            raise ProblemError(f"sigma must be positive and finite, not {self.sigma}")
+        for key, stated in ("a weight", self.weight != 1), ("sigma", self.sigma), ("log", self.log):
+            if stated and self.target is None and not self.observations:
+                raise ProblemError(f"{key} needs a target or observations")
         if self.target is not None and not (np.size(self.target) and np.isfinite(self.target).all()):
             raise ProblemError(f"target must be a finite number or a list of them, not {self.target}")
+
+        if self.log and self.target is not None and np.min(self.target) <= 0:
+            raise ProblemError(f"with log = true, a target must be positive, not {np.min(self.target):g}")
 
     def _has(self, key: str) -> bool:
         return getattr(self, key) is not None and getattr(self, key) is not False
@@ -75,7 +87,8 @@ class Reader:
         self.column = output.column or name
         self.observations: Observations | None = None
         self.targets = None if output.target is None else np.array(output.target, dtype=float, ndmin=1)
-        self.weights = np.full(1 if self.targets is None else self.targets.size, output.weight)
+        self.weights = np.full(1 if self.targets is None else self.targets.size, float(output.weight))
+        self.weights /= 1 if isinstance(output.sigma, str | None) else output.sigma
         self.many = not isinstance(output.target, Real | None)
         self.pattern = compile_pattern(output.pattern, "pattern")
         named_table = self.source.lower().endswith((".csv", ".tsv")) and output.pattern is None
@@ -95,44 +108,43 @@ class Reader:
     def reads_text(self) -> bool:
         return self.pattern is not None or self._tabular or self.reads_json
 
-    def residuals(self, values: Array) -> Array:
-        assert self.targets is not None
-        return self.weights * (values - self.targets)
+    def series(self, sign: float = 0.0) -> Series:
+        """`sign` is its weight if it has no targets."""
+        output, observations = self.output, self.observations
+        by = list(observations.by) if observations else []
+        places = observations.rows if observations else range(self.weights.size)
+        keys = list(map(list, observations.keys)) if observations and by else [[place] for place in places]
+        how: dict[str, Any] = {"file": output.file, "pattern": output.pattern, "header": output.header, "by": by}
+        how |= {"column": self.column} if self._tabular else {"json": not output.pattern and (output.json or self.name)}
+        how |= {"all": self.many or (bool(observations) and not by), "interpolate": output.interpolate}
+        source = ", ".join(f"{key} {value!r}" for key, value in how.items() if value)
+        targets, weights = (None, [sign]) if self.targets is None else (self.targets.tolist(), self.weights.tolist())
+        return Series(self.name, source, by, keys, targets, weights, output.log, output.group or self.name)
 
-    def description(self) -> dict[str, Any]:
-        """A fitted output as JSON, from which its simulated values can be had back from the residuals."""
-        assert self.targets is not None
-        by, keys = (self.observations.by, self.observations.keys) if self.observations else ((), [])
-        return {
-            "name": self.name,
-            "targets": self.targets.tolist(),
-            "weights": self.weights.tolist(),
-            "by": list(by),
-            "keys": list(map(list, keys)) if by else [],
-        }
-
-    def from_text(self, text: str) -> tuple[Array, bool]:
-        """The values, and whether a cut in the last digit of `text` could have changed one."""
+    def from_text(self, text: str, tables: list[Table]) -> tuple[Array, bool]:
+        """The values, and whether a cut in the last digit of `text` could have changed one. Adds to `tables`."""
         if self.pattern is not None:
             return self._from_matches(self.pattern, text)
         if self.reads_json:
             try:
-                return self.from_document(json.loads(text), self.source), False
+                return self.from_document(json.loads(text), self.source, tables), False
             except json.JSONDecodeError as error:
                 raise ReadError(f"{self.source}, line {error.lineno}: not complete JSON: {error.msg}") from None
         wanted = [self.column, *(self.observations.by if self.observations else ())]
-        table = Table.parse(text, self.source, wanted, self.output.header or ())
-        return self._from_table(table), not text[-1].isspace()
+        tables.append(Table.parse(text, self.source, wanted, self.output.header or ()))
+        return self.from_table(tables[-1]), not text[-1].isspace()
 
-    def from_document(self, document: Any, source: str) -> Array:
+    def from_document(self, document: Any, source: str, tables: list[Table]) -> Array:
         """Read parsed JSON, or what a function returned. For a table, that maps each column's name to its cells."""
         if self._tabular:
             names = [self.column, *(self.observations.by if self.observations else ())]
             columns = [np.ravel(_descend(document, name, source)).astype(str).tolist() for name in names]
             if len(set(map(len, columns))) > 1 or not columns[0]:
                 raise ReadError(f"{source}: the columns {', '.join(names)} are empty or differ in length")
-            rows = [(i, list(cells)) for i, cells in enumerate(zip(*columns, strict=True), start=1)]
-            return self._from_table(Table(source, ",", names, rows))
+            whole = _columns_like(document, len(columns[0])) | dict(zip(names, columns, strict=True))
+            rows = [(i, list(cells)) for i, cells in enumerate(zip(*whole.values(), strict=True), start=1)]
+            tables.append(Table(source, ",", list(whole), rows))
+            return self.from_table(tables[-1])
         path = self.name if self.output.json is None else self.output.json
         found = _descend(document, path, source)
         items = found if self.many and isinstance(found, list | tuple | np.ndarray) else [found]
@@ -163,47 +175,45 @@ class Reader:
             return read_number(word, f"{self.source}, line {line}")
         return value
 
-    def _from_table(self, table: Table) -> Array:
+    def could_read(self, table: Table) -> bool:
+        return self._tabular and table.source in (self.source, RETURNED) and self.output.header in (None, table.header)
+
+    def from_table(self, table: Table) -> Array:
         if self.observations:
-            return self.observations.match(table, self.column, self.output.interpolate)
+            return self._counted(self.observations.match(table, self.column, self.output.interpolate), table.source)
         table.require_full_rows()
         cells = table.column(self.column)
         rows = range(len(cells)) if self.many else [-1]
         return self._counted([read_number(cells[row], table.place(row)) for row in rows], table.source)
 
-    def _counted(self, values: Sequence[float], source: str) -> Array:
+    def _counted(self, values: Sequence[float] | Array, source: str) -> Array:
         if len(values) != self.weights.size:
             raise ReadError(f"{source} gives {len(values)} values for {self.weights.size} targets")
+        if self.output.log and np.min(values) <= 0:
+            raise ReadError(f"{source} gives {np.min(values):g}, which has no logarithm")
         return np.array(values)
 
 
-class Goal:
-    """Targets make it least squares. Otherwise one output is minimised or maximised. The rest are only shown."""
-
-    def __init__(self, outputs: Mapping[str, Output], folder: Path) -> None:
-        self.readers: dict[str, Reader] = {}
-        measured = [output.observed or output.column or name for name, output in outputs.items() if output.observations]
-        for name, output in outputs.items():
-            with under("outputs", name):
-                self.readers[name] = Reader(name, output, folder, measured)
-        self.fitted = [r for r in self.readers.values() if r.targets is not None and r.output.weight > 0]
-        chosen = [name for name, output in outputs.items() if output.minimize or output.maximize]
-        if any(reader.targets is not None for reader in self.readers.values()):
-            if chosen:
-                raise ProblemError("other outputs have targets, so give this one a target too", "outputs", chosen[0])
-            if not self.fitted:
-                raise ProblemError("every weight is zero, so there is nothing to fit", "outputs")
-        elif len(chosen := chosen or list(outputs)) != 1:
-            reason = "give targets, or set minimize = true or maximize = true on exactly one output"
-            raise ProblemError(reason if outputs else "name at least one output", "outputs")
-        self.name = chosen[0] if chosen else None
-        self.sign = -1.0 if self.name is not None and outputs[self.name].maximize else 1.0
-
-    def objective(self, values: Mapping[str, Array]) -> Array | float:
-        """The weighted residuals, or the one value with its sign turned so that less is better."""
-        if self.name is not None:
-            return self.sign * float(values[self.name][0])
-        return np.concatenate([reader.residuals(values[reader.name]) for reader in self.fitted])
+def read_outputs(outputs: Mapping[str, Output], folder: Path) -> tuple[dict[str, Reader], Goal]:
+    """Targets make it least squares. Otherwise one output is minimised or maximised. The rest are forecasts."""
+    readers: dict[str, Reader] = {}
+    measured = [output.observed or output.column or name for name, output in outputs.items() if output.observations]
+    for name, output in outputs.items():
+        with under("outputs", name):
+            readers[name] = Reader(name, output, folder, measured)
+    chosen = [name for name, output in outputs.items() if output.minimize or output.maximize]
+    if any(reader.targets is not None for reader in readers.values()):
+        if chosen:
+            raise ProblemError("other outputs have targets, so give this one a target too", "outputs", chosen[0])
+        if not (named := Outputs(tuple(reader.series() for reader in readers.values()))).used.size:
+            raise ProblemError("every weight is zero, so there is nothing to fit", "outputs")
+        return readers, Fit(named)
+    if len(chosen := chosen or list(outputs)) != 1:
+        reason = "give targets, or set minimize = true or maximize = true on exactly one output"
+        raise ProblemError(reason if outputs else "name at least one output", "outputs")
+    sign = -1.0 if outputs[chosen[0]].maximize else 1.0
+    series = tuple(reader.series(sign if name in chosen else 0.0) for name, reader in readers.items())
+    return readers, Goal(Outputs(series), sign)
 
 
 def compile_pattern(pattern: str | None, key: str) -> re.Pattern[str] | None:
@@ -220,6 +230,17 @@ def _number_span(match: re.Match[str]) -> tuple[int, int]:
     if any(other[0] < start or other[1] > end for other in spans):
         raise ReadError("the pattern has two groups. Put parentheses around the number only; write others as (?:...)")
     return start, end
+
+
+def _columns_like(document: Any, length: int) -> dict[str, list[str]]:
+    """The other columns that a function returned: its arrays and lists of this many numbers or labels."""
+    entries = document.items() if isinstance(document, Mapping) else ()
+    return {
+        str(name): np.asarray(cells).astype(str).tolist()
+        for name, cells in entries
+        if isinstance(cells, list | tuple | np.ndarray) and getattr(cells, "ndim", 1) == 1 and len(cells) == length
+        if all(map(np.isscalar, cells))
+    }
 
 
 def _descend(document: Any, path: str, source: str) -> Any:

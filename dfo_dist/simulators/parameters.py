@@ -1,57 +1,132 @@
-"""The parameters: their ranges, and the values that a simulator can be given."""
+"""The parameters as a user declares them, and the space and the prior that they make."""
 
 import math
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from dfo_dist.simulators.errors import ProblemError
+import numpy as np
+
+from dfo_dist.problem import Array
+from dfo_dist.problem.formats import Rounding
+from dfo_dist.problem.space import Space, Tie
+from dfo_dist.simulators.errors import ProblemError, suggestion, under
+
+
+@dataclass(frozen=True)
+class Normal:
+    """A prior. For a log parameter, `mean` is in its own unit and `sigma` is that of its natural logarithm."""
+
+    sigma: float
+    mean: float | None = None  # by default, the start
+
+
+@dataclass(frozen=True)
+class Tied:
+    to: str
+    factor: float | None = None  # by default the ratio of the two starts, or 1
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One variable. With `log`, the optimizer works on its logarithm."""
+    """One variable, or with `value` a constant. With `log`, the optimizer works on its logarithm."""
 
-    start: float
+    start: float | None = None
     lower: float = -math.inf
     upper: float = math.inf
     log: bool = False
+    prior: Normal | None = None
+    tied: Tied | None = None
+    value: int | float | str | None = None
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.start):
-            raise ProblemError(f"start must be finite, not {self.start}")
+        for key, kind in ("prior", Normal), ("tied", Tied):
+            if isinstance(table := getattr(self, key), Mapping):
+                object.__setattr__(self, key, kind(**table))
+        if self.value is not None:
+            for key in (
+                key for key, given in vars(self).items() if key != "value" and given != getattr(Parameter, key)
+            ):
+                raise ProblemError(f"value makes it a constant, which has no {key}. For a first guess, write start.")
+            if not isinstance(self.value, str) and not math.isfinite(self.value):
+                raise ProblemError(f"value must be finite, not {self.value}")
+        elif self.start is None and self.tied is None:
+            raise ProblemError("start is missing")
         if not self.lower <= self.upper:
             raise ProblemError(f"lower, {self.lower:g}, must not be above upper, {self.upper:g}")
-        if not self.lower <= self.start <= self.upper:
-            raise ProblemError(f"start, {self.start:g}, is outside the bounds [{self.lower:g}, {self.upper:g}]")
-        if self.log and (self.start <= 0 or -math.inf < self.lower < 0):
+        if self.start is not None:
+            self._check_start(self.start)
+        if self.tied and self.tied.factor is not None and not 0 < abs(self.tied.factor) < math.inf:
+            raise ProblemError(f"a tie's factor must be finite and not zero, not {self.tied.factor}")
+        if self.prior is not None:
+            self._check_prior(self.prior)
+
+    def _check_start(self, start: float) -> None:
+        if not math.isfinite(start):
+            raise ProblemError(f"start must be finite, not {start}")
+        if not self.lower <= start <= self.upper:
+            raise ProblemError(f"start, {start:g}, is outside the bounds [{self.lower:g}, {self.upper:g}]")
+        if self.log and (start <= 0 or -math.inf < self.lower < 0):
             raise ProblemError("with log = true, start must be positive and lower must not be negative")
 
+    def _check_prior(self, prior: Normal) -> None:
+        if self.tied:
+            raise ProblemError(f"a tied parameter follows {self.tied.to}, so give that one the prior")
+        if not prior.sigma > 0:
+            raise ProblemError(f"a prior's sigma must be positive, not {prior.sigma}")
+        if prior.mean is not None and not (0 if self.log else -math.inf) < prior.mean < math.inf:
+            own = ": with log = true, it is a value of the parameter and not its logarithm" * self.log
+            raise ProblemError(f"a prior's mean cannot be {prior.mean}{own}")
 
-class Rounding:
-    """Maps a value to one that each of the parameter's formats writes exactly, without crossing a bound."""
 
-    def __init__(self, parameter: Parameter, formats: Sequence[str]) -> None:
-        self._parameter, self._formats = parameter, formats
-        lower = max(parameter.lower, sys.float_info.min) if parameter.log else parameter.lower
-        self._lower, self._upper = self._inward(lower, +1), self._inward(parameter.upper, -1)
-        if self._lower > self._upper:
-            raise ProblemError(f"no value within the bounds can be written as {' and '.join(formats)}; add digits")
+def space_of(parameters: Mapping[str, Parameter], formats: Mapping[str, list[str]]) -> Space:
+    """A constant number is a fixed variable. A leader's bounds are narrowed to keep those of its followers."""
+    names = list(parameters)
+    rows = [[p.value] * 3 if p.value is not None else [p.start, p.lower, p.upper] for p in parameters.values()]
+    x0, *limits = np.array(rows, dtype=float).T
+    (lower, upper), ties = limits, [_tie(name, parameters) for name in names if parameters[name].tied]
+    for i, leader, factor in ties:
+        x0[i], (low, high) = factor * x0[leader], sorted(np.array([lower[i], upper[i]]) / factor)
+        if not lower[i] <= x0[i] <= upper[i] and not np.isclose(x0[i], [lower[i], upper[i]], 1e-12, 0).any():
+            raise ProblemError(f"its tie starts it at {x0[i]:g}, outside its bounds", "parameters", names[i])
+        lower[leader], upper[leader] = (
+            max(lower[leader], min(low, x0[leader])),
+            min(upper[leader], max(high, x0[leader])),
+        )
+    log, specs = (
+        np.array([p.log and not p.tied for p in parameters.values()]),
+        [formats.get(name, []) for name in names],
+    )
+    for i, name in enumerate(names):
+        with under("parameters", name):
+            try:
+                Rounding(float(lower[i]), float(upper[i]), log[i], specs[i])
+            except ValueError as error:
+                raise ProblemError(str(error)) from None
+    space = Space(x0, np.array([lower, upper]), names, log, formats=specs, ties=tuple(ties))
+    return replace(space, x0=space.written(x0))
 
-    def __call__(self, value: float) -> float:
-        written = self.nearest(float(value))
-        within = self._parameter.lower <= value <= self._parameter.upper  # a caller may use wider bounds of its own
-        return min(max(written, self._lower), self._upper) if within else written
 
-    def nearest(self, value: float) -> float:
-        for _ in self._formats:  # one format's rounding can undo another's, as in 9.96 to 10.0
-            for spec in self._formats:
-                value = float(format(value, spec))
-        return value
+def prior_of(parameters: Mapping[str, Parameter]) -> tuple[Array, Array] | None:
+    """The means and the standard deviations, which are infinite where there is no prior."""
+    if not any(p.prior for p in parameters.values()):
+        return None
+    means = [p.start if p.prior is None or p.prior.mean is None else p.prior.mean for p in parameters.values()]
+    return np.array(means, dtype=float), np.array([p.prior.sigma if p.prior else np.inf for p in parameters.values()])
 
-    def _inward(self, bound: float, direction: int) -> float:
-        """The first value that can be written, going from `bound` in `direction`."""
-        value, step = self.nearest(bound), math.ulp(bound)
-        while direction * (value - bound) < 0:
-            value, step = self.nearest(bound + direction * step), 2 * step
-        return value
+
+def _tie(name: str, parameters: Mapping[str, Parameter]) -> Tie:
+    """To the first parameter along its chain that is not tied."""
+    chain, factor = [name], 1.0
+    while (tied := (follower := parameters[chain[-1]]).tied) is not None:
+        key = "parameters", chain[-1], "tied"
+        if tied.to not in parameters:
+            hint = suggestion(tied.to, parameters, "parameters")
+            raise ProblemError(f"{tied.to!r} is not a parameter with a number for its value. {hint}", *key)
+        if tied.to in chain:
+            raise ProblemError(f"the ties go in a circle: {' to '.join([*chain, tied.to])}", *key)
+        start = parameters[tied.to].start
+        if tied.factor is None and follower.start is not None and not (start and follower.start):
+            raise ProblemError("give a factor, since it is not the ratio of two starts other than zero", *key)
+        factor *= tied.factor or (follower.start / start if follower.start and start else 1)
+        chain.append(tied.to)
+    return Tie(list(parameters).index(name), list(parameters).index(chain[-1]), factor)

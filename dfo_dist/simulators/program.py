@@ -18,10 +18,12 @@ from dfo_dist.runtime.programs import EvaluationFailed, plain_text, run_program,
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
 from dfo_dist.simulators.errors import ProblemError, ReadError, under
-from dfo_dist.simulators.outputs import STDOUT, Goal, Output, Reader, compile_pattern
+from dfo_dist.simulators.outputs import STDOUT, Output, Reader, compile_pattern, read_outputs
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.privacy import Privacy
 from dfo_dist.simulators.simulation import Simulation, records, words
+from dfo_dist.simulators.tables import Table
+from dfo_dist.simulators.templates import Values
 from dfo_dist.simulators.workspace import Workspace, inside
 
 STDOUT_FILE, STDERR_FILE = "dfo-stdout.txt", "dfo-stderr.txt"
@@ -64,13 +66,15 @@ class Simulator(Simulation):
             dakota = dakota_files.PARAMETERS in command and not templates
         self._dakota, self._exit_codes = dakota, set(exit_codes)
         self._terminated: set[str] = set()  # outputs that this worker has seen end properly
-        goal = Goal(records(Output, "outputs", outputs or ({"obj_fn": Output()} if dakota else {})), home)
-        self._responses = [name for name, reader in goal.readers.items() if _is_response(reader, bool(dakota))]
+        readers, goal = read_outputs(
+            records(Output, "outputs", outputs or ({"obj_fn": Output()} if dakota else {})), home
+        )
+        self._responses = [name for name, reader in readers.items() if _is_response(reader, bool(dakota))]
         with under("simulation"):
             command = dakota_files.complete_command(command) if dakota else command
             self._deck = Deck.read(home, command, templates or {}, env or {}, list(declared), markers)
             self._complete = compile_pattern(complete, "complete")
-        made = self._output_files(goal) | set(self._deck.files)
+        made = self._output_files(readers) | set(self._deck.files)
         with under("simulation"):
             self.inputs = Workspace.gather(home, files, links, made)
             self._deck = self._deck.locate(home, self.inputs)
@@ -79,21 +83,26 @@ class Simulator(Simulation):
         self._privacy = Privacy(command, env or {}, self.inputs.carried, self._deck.files)
         if not dakota:
             self._deck.require_every(list(declared))
-        super().__init__(declared, goal, self._deck.formats)
+        super().__init__(declared, readers, goal, self._deck.formats)
         with under("simulation"):
-            self._deck.fill(self._written(self.x0))
-
-    def evaluate(self, x: ArrayLike) -> dict[str, Array]:
-        with workspace(self._privacy.screen) as directory:
-            return self.evaluate_in(directory, x)
+            self._deck.fill(self._values(self.x0))
 
     def evaluate_in(self, directory: Path, x: ArrayLike, timeout: float | None = None) -> dict[str, Array]:
         """Like `evaluate`, in an empty directory that stays the caller's."""
-        values = self._written(x)
+        return self._run_in(directory, self._values(self.quantize(x)), [], timeout)
+
+    def _run(self, values: Values, tables: list[Table]) -> dict[str, Array]:
+        with workspace(self._privacy.screen) as directory:
+            return self._run_in(directory, values, tables, None)
+
+    def _masked(self, content: bytes) -> bytes:
+        return self._privacy.mask(content)
+
+    def _run_in(self, directory: Path, values: Values, tables: list[Table], timeout: float | None) -> dict[str, Array]:
         try:
             self._prepare(directory, values)
             self._execute(directory, values, timeout)
-            return self._collect(directory)
+            return self._collect(directory, tables)
         except subprocess.TimeoutExpired:
             reason = "the program was stopped at the timeout"
         except (ReadError, OSError) as error:
@@ -103,12 +112,12 @@ class Simulator(Simulation):
 
     def match_counts(self, directory: Path) -> dict[str, int]:
         """How often each pattern matches, after `evaluate_in`."""
-        texts, readers = _Texts(directory), self.goal.readers.values()
+        texts, readers = _Texts(directory), self.readers.values()
         return {r.name: len(r.pattern.findall(texts[r.source])) for r in readers if r.pattern is not None}
 
-    def _output_files(self, goal: Goal) -> set[str]:
+    def _output_files(self, readers: Mapping[str, Reader]) -> set[str]:
         made = {STDOUT_FILE, STDERR_FILE, *((dakota_files.PARAMETERS, dakota_files.RESULTS) if self._dakota else ())}
-        for name, reader in goal.readers.items():
+        for name, reader in readers.items():
             if not reader.reads_text and name not in self._responses:
                 raise ProblemError("say where to find it, with pattern, json or column", "outputs", name)
             if reader.output.file is not None:
@@ -118,14 +127,14 @@ class Simulator(Simulation):
                         raise ProblemError("a template writes this file, so its input could be taken for a result")
         return made
 
-    def _prepare(self, directory: Path, values: Mapping[str, float]) -> None:
+    def _prepare(self, directory: Path, values: Values) -> None:
         self.inputs.lay_out(directory, self._deck.fill(values))
         if self._dakota:
             number = random.SystemRandom().randrange(1, 1 << 31)  # drivers use it to keep their files apart
             text = dakota_files.parameters_file(values, self._responses, number, self._dakota == "aprepro")
             (directory / dakota_files.PARAMETERS).write_bytes(text)
 
-    def _execute(self, directory: Path, values: Mapping[str, float], timeout: float | None) -> None:
+    def _execute(self, directory: Path, values: Values, timeout: float | None) -> None:
         command = self._deck.command_line(values)
         env = {**os.environ, "PWD": str(directory), **self._deck.environment(values)}
         if self._dakota:
@@ -141,7 +150,7 @@ class Simulator(Simulation):
         ending = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
         raise ReadError(f"{command[0]} {ending}")  # its arguments may be secret
 
-    def _collect(self, directory: Path) -> dict[str, Array]:
+    def _collect(self, directory: Path, tables: list[Table]) -> dict[str, Array]:
         texts = _Texts(directory)
         if self._complete and not self._complete.search(texts[STDOUT]):
             raise ReadError(f"stdout lacks '{self._complete.pattern}', so the program did not complete")
@@ -150,15 +159,15 @@ class Simulator(Simulation):
             text = texts[dakota_files.RESULTS]
             responses = dakota_files.read_results(text, self._responses)
             self._refuse_cut(dakota_files.RESULTS, dakota_files.RESULTS, text[-1:].isdigit() or text.endswith("."))
-            found = {name: self.goal.readers[name].from_document(responses, name) for name in responses}
-        for name, reader in self.goal.readers.items():
+            found = {name: self.readers[name].from_document(responses, name, []) for name in responses}
+        for name, reader in self.readers.items():
             if name not in found:
                 try:
-                    found[name], open_ended = reader.from_text(texts[reader.source])
+                    found[name], open_ended = reader.from_text(texts[reader.source], tables)
                     self._refuse_cut(name, reader.source, open_ended)
                 except ReadError as error:
                     raise ReadError(f"output {name}: {error}") from None
-        return {name: found[name] for name in self.goal.readers}
+        return {name: found[name] for name in self.readers}
 
     def _refuse_cut(self, name: str, source: str, open_ended: bool) -> None:
         """Some programs never end their last line. One that did so before has been cut off, perhaps in mid-number."""

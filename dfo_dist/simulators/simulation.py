@@ -1,17 +1,21 @@
 """What every kind of simulation shares: named parameters go in, and named outputs make the objective."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dfo_dist.problem import Array, goal
-from dfo_dist.problem.space import Space
+from dfo_dist.problem import Array
+from dfo_dist.problem.goal import Goal
+from dfo_dist.runtime.executors.worker import Described, Reading
 from dfo_dist.simulators.errors import ProblemError, under
-from dfo_dist.simulators.outputs import Goal
-from dfo_dist.simulators.parameters import Parameter, Rounding
+from dfo_dist.simulators.kept_tables import pack, reread
+from dfo_dist.simulators.outputs import Reader
+from dfo_dist.simulators.parameters import Parameter, prior_of, space_of
+from dfo_dist.simulators.tables import Table
+from dfo_dist.simulators.templates import Values
 
 if TYPE_CHECKING:
     from scipy.optimize import Bounds
@@ -21,77 +25,87 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Simulation(ABC):
-    """An objective with its own start and bounds. Calling it takes the parameters' values, in order."""
+class Simulation(Described):
+    """An objective with its own start and bounds. Calling it takes the parameters' values, in order.
 
-    def __init__(self, parameters: Mapping[str, Parameter], goal: Goal, formats: Mapping[str, list[str]]) -> None:
-        if not parameters:
+    A constant that is text has no place among them.
+    """
+
+    def __init__(
+        self,
+        declared: Mapping[str, Parameter],
+        readers: dict[str, Reader],
+        goal: Goal,
+        formats: Mapping[str, list[str]],
+    ) -> None:
+        self.declared, self.readers, self.goal = dict(declared), readers, goal
+        self.parameters = {name: each for name, each in declared.items() if not isinstance(each.value, str)}
+        if not self.parameters:
             raise ProblemError("name at least one parameter", "parameters")
-        self.parameters, self.names, self.goal = dict(parameters), list(parameters), goal
-        self.least_squares = goal.name is None
-        self.formats = [formats.get(name, []) for name in parameters]
-        self._roundings = []
-        for (name, parameter), specs in zip(parameters.items(), self.formats, strict=True):
-            with under("parameters", name):
-                self._roundings.append(Rounding(parameter, specs))
+        self.space, self.prior = space_of(self.parameters, formats), prior_of(self.parameters)
+        self.names, self.least_squares = self.space.names, goal.squares
+        for name in (name for name, each in declared.items() if each.prior and not goal.squares):
+            raise ProblemError("a prior needs a fit, so give the outputs targets or observations", "parameters", name)
 
-    @abstractmethod
     def evaluate(self, x: ArrayLike) -> dict[str, Array]:
         """Run once, and return every output by name."""
+        return self._run(self._values(self.quantize(x)), [])
 
     def __call__(self, x: ArrayLike) -> Array | float:
         return self.objective(self.evaluate(x))
 
     def objective(self, outputs: Mapping[str, Array]) -> Array | float:
         """The weighted residuals, or the value to minimise."""
-        return self.goal.objective(outputs)
+        terms = self.goal.terms(np.concatenate([outputs[name] for name in self.readers or outputs]))
+        return terms if self.least_squares else float(terms[0])
+
+    def simulate(self, x: Array) -> Reading:
+        tables: list[Table] = []
+        outputs = np.concatenate(list(self._run(self._values(x), tables).values()))
+        return Reading(outputs, pack(tables, self._masked))
+
+    def reread(self, tables: bytes) -> Array:
+        return reread(tables, self.readers.values())
 
     @property
     def x0(self) -> Array:
-        return self.quantize([parameter.start for parameter in self.parameters.values()])
+        return self.space.x0.copy()
 
     @property
     def bounds(self) -> "Bounds":
         from scipy.optimize import Bounds
 
-        return Bounds(*self.space.limits)
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """What a report needs to show the fit, recorded with the run."""
-        name = self.goal.name if self.goal.sign > 0 else f"-{self.goal.name}"
-        return {"objective": name, "fits": [reader.description() for reader in self.goal.fitted]}
+        return Bounds(*self.space.limits.copy())
 
     def quantize(self, x: ArrayLike) -> Array:
         """The values that the simulator is really given for `x`."""
-        return np.array([rounding(value) for rounding, value in zip(self._roundings, np.ravel(x), strict=True)])
+        return self.space.written(self._checked(x))
 
     def optimize(self, **options: Any) -> "Result":
-        """Solve the problem, with any options of `dfo_dist.minimize`. The result is in the user's units and sign."""
-        from dfo_dist.runtime import api  # here, so that workers load no optimizer
+        """Solve the problem, with any options of `dfo_dist.least_squares`. The result is in the user's units."""
+        from dfo_dist.runtime.api import optimize  # here, so that workers load no optimizer
 
-        metadata = self.metadata | {"objective": self.goal.name}
-        return api.run(
-            api.Objective(self._unsigned, (), {}, self.posed), self.space, api.Options.read(options), metadata
-        )
+        return optimize(self, self.space, self.goal, options)
 
-    @property
-    def space(self) -> Space:
-        *limits, log = np.array([[p.lower, p.upper, p.log] for p in self.parameters.values()], dtype=float).T
-        return Space(self.x0, np.array(limits), self.names, log > 0, None, self.quantize if any(self.formats) else None)
+    @abstractmethod
+    def _run(self, values: Values, tables: list[Table]) -> dict[str, Array]:
+        """Every output, in order. The tables that they were read from are added to `tables`."""
 
-    @property
-    def posed(self) -> goal.Goal:
-        return goal.Fit() if self.least_squares else goal.Goal(self.goal.sign)
+    def _masked(self, content: bytes) -> bytes:
+        return content
 
-    def _unsigned(self, x: Array) -> Array | float:
-        return self.goal.sign * self(x)
+    def _values(self, x: Array) -> Values:
+        """By name, with the constants as they were given."""
+        numbers = dict(zip(self.names, self._checked(x).tolist(), strict=True))
+        whole = (name for name, each in self.parameters.items() if isinstance(each.value, int))
+        numbers |= {name: int(numbers[name]) for name in whole if numbers[name].is_integer()}
+        return {name: numbers.get(name, each.value) for name, each in self.declared.items()}
 
-    def _written(self, x: ArrayLike) -> dict[str, float]:
+    def _checked(self, x: ArrayLike) -> Array:
         values = np.ravel(np.asarray(x, dtype=float))
         if values.size != len(self.names) or not np.isfinite(values).all():
             raise ValueError(f"expected {len(self.names)} finite values, for {', '.join(self.names)}, not {values}")
-        return dict(zip(self.names, self.quantize(values).tolist(), strict=True))
+        return values
 
 
 def records(kind: type[T], table: str, entries: Mapping[str, T | Mapping[str, Any]]) -> dict[str, T]:

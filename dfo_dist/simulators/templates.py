@@ -4,8 +4,11 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion
+
+Values = Mapping[str, Any]  # numbers, and the text of constants
 
 MAX_WIDTH = 1000
 _FORMAT = re.compile(r"[<>^]?[-+ ]?#?0?(?P<width>\d*)(?:\.(?P<precision>\d+))?[eEfFgG]?")
@@ -21,7 +24,9 @@ class Field:
     width: int
     place: str
 
-    def fill(self, value: float) -> bytes:
+    def fill(self, value: float | str) -> bytes:
+        if isinstance(value, str) and self.spec:
+            raise ReadError(f"{self.place}{self.name} is text, so it takes no number format")
         text = format(value, self.spec)
         if 0 < self.width < len(text):
             raise ReadError(f"{self.place}{self.name} = {text} does not fit in {self.width} columns")
@@ -51,7 +56,7 @@ class Template:
     def fields(self) -> list[Field]:
         return [part for part in self.parts if isinstance(part, Field)]
 
-    def fill(self, values: Mapping[str, float]) -> bytes:
+    def fill(self, values: Values) -> bytes:
         return b"".join(part.fill(values[part.name]) if isinstance(part, Field) else part for part in self.parts)
 
 

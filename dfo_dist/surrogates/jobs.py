@@ -93,7 +93,7 @@ class StepJob(TorchJob):
 
         def model(x: Array) -> tuple[Array, Array]:
             outputs, jacobian = fitted((x - self.centre) / length)
-            return outputs + mean / unit, jacobian / length
+            return unit * outputs + mean, jacobian * (unit / length)
 
         return model
 

@@ -1,6 +1,7 @@
 """Factorising the Taylor kernel on data, and choosing its hyperparameters by marginal likelihood."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -107,6 +108,18 @@ class Factorisation:
     def noise(self) -> float:
         """The variance of the incumbent's outputs, summed over them."""
         return self.centre_noise * self.variance
+
+    def for_outputs(self, changes: Array) -> "Factorisation":
+        """The same kernel and errors, conditioned on other outputs at the same points."""
+        other = copy(self)
+        other._whitened = self.algebra.solve(self.factor, changes)
+        vars(other).pop("coefficients", None)
+        return other
+
+    def misfits(self) -> Array:
+        """Like `misfit`, for each output alone and in a unit of its own."""
+        squares, factor = (self._whitened**2).sum(axis=0) + 1e-300, np.asarray(self.factor)
+        return len(self._whitened) / 2 * np.log(squares) + np.log(factor.diagonal()).sum()
 
     def misses(self) -> Array:
         """The squared distance of the model from each point's outputs, which it puts down to that point's own error."""

@@ -93,4 +93,4 @@ class NetworkModel:
 def objective(model: Model, x: Array, goal: Goal) -> tuple[float, Array]:
     """The value and gradient that the model's outputs make."""
     values, jacobian = model(x)
-    return goal.total(values), goal.pull(values) @ jacobian
+    return goal.total(values, x), goal.gradient(values, jacobian.T, x)

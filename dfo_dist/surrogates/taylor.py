@@ -32,7 +32,7 @@ class TaylorModel:
         self.fit, self.kernel, self.goal, self.carried = fit, fit.kernel, goal, carried
         self._alpha = fit.coefficients
         self.centre = centre + fit.centre_noise * self._alpha.sum(axis=0)  # with its own noise taken out
-        self.value = goal.total(self.centre)
+        self.value = goal.total(self.centre, np.zeros(self.kernel.prior.n))
         self._own = np.r_[self.kernel.mixed, self.kernel.omitted]  # the prior variance, as a polynomial in |z|²
         self._pulled = self.kernel.frame @ fit.turned.T  # the gradient of z·zᵢ, one column a data point
         self._terms = fit.features[:, :-1].T.reshape(-1, self.kernel.prior.n, len(fit.turned))
@@ -42,7 +42,7 @@ class TaylorModel:
         turned, written, _, cross = self._cross(points)
         prior = horner(self._own, (turned**2).sum(axis=1)) + (written**2).sum(axis=1)
         explained = (CPU.solve(self.fit.factor, cross.T) ** 2).sum(axis=0)
-        objective = self.goal.change(self.centre, cross @ self._alpha)
+        objective = self.goal.change(self.centre, cross @ self._alpha, points)
         if self.carried is not None:
             objective = objective + ((points @ self.carried) * points).sum(axis=1) / 2
         return objective, self.fit.variance * np.maximum(prior * (1 + JITTER) - explained, 0)
@@ -82,13 +82,18 @@ class TaylorModel:
         cross_slopes += self._terms[0]
         cross_slopes += np.einsum("pkj,kjd->pjd", slopes, self._terms[1:])
         jacobian = cross_slopes @ self._alpha
-        pull, gauss_newton = self.goal.pull(self.centre + cross @ self._alpha), self.goal.gauss_newton(jacobian)
-        gradient, weights = (jacobian @ pull[:, :, None])[..., 0], pull @ self._alpha.T
+        outputs = self.centre + cross @ self._alpha
+        gradient, gauss_newton = (
+            self.goal.gradient(outputs, jacobian, points),
+            self.goal.gauss_newton(outputs, jacobian),
+        )
+        weights = self.goal.pull(outputs) @ self._alpha.T
         bending = weights * horner(derivative(derivative(kernel.mixed)), inner)
         curvature = (bending[:, None] * self._pulled) @ self._pulled.T
         axis = np.arange(n)
         terms, round_shape = weights @ self.fit.features, kernel.frame @ kernel.frame.T
         curvature[:, axis, axis] += (terms[:, n:-1].reshape(bends.shape) * bends).sum(axis=1)
+        curvature += self.goal.softening(outputs, jacobian)
         curvature += depth * terms[:, -1, None, None] * round_shape
         if self.carried is not None:
             gradient, curvature = gradient + points @ self.carried, curvature + self.carried

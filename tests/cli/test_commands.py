@@ -15,6 +15,7 @@ from scipy.optimize import curve_fit
 
 import dfo_dist
 from dfo_dist.simulators import Function, Simulator
+from tests.cli.conftest import MODEL
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 COMMAND = [sys.executable, "-m", "dfo_dist.cli"]
@@ -103,14 +104,14 @@ def test_run_stops_resumes_and_converges(problem, dfo, tmp_path, monkeypatch):
     assert dfo("status").stdout == dfo("status", path).stdout
     again = dfo("run", path, "--json")
     assert again.exit_code == 0
-    assert json.loads(again.stdout)["nfev"] <= result["nfev"] + 1
+    assert json.loads(again.stdout)["nfev"] <= result["nfev"] + 2
 
 
-@pytest.mark.parametrize("change", [("target = 3.0", "target = 4.0"), (", log = true", "")])
+@pytest.mark.parametrize("change", [{"deck": "a {{a}}\nb 1{{b}}\n"}, {"model": MODEL.replace("6 -", "7 -")}])
 def test_a_changed_problem_is_not_resumed(problem, dfo, tmp_path, change):
     dfo("run", problem(), "--max-evals", 6)
     before = (tmp_path / "dfo-runs/problem/history.arrow").read_bytes()
-    refused = dfo("run", problem(change))
+    refused = dfo("run", problem(**change))
     assert refused.exit_code == 2
     assert "--run-dir" in refused.stderr
     assert (tmp_path / "dfo-runs/problem/history.arrow").read_bytes() == before

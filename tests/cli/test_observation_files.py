@@ -5,7 +5,7 @@ import pytest
 
 from dfo_dist.simulators import Output, ProblemError
 from dfo_dist.simulators.errors import ReadError
-from dfo_dist.simulators.outputs import Goal
+from dfo_dist.simulators.outputs import read_outputs
 
 CLEAN = "time,head,weight\n0.5,1250.25,1\n1,-0.002,2\n2,3,0.5\n"
 SIMULATED = "time,head\n0,9\n0.5,1251.25\n1.0,0.998\n2e0,4\n"
@@ -16,8 +16,8 @@ SEMICOLONS = "time;head;weight\n0,5;1250,25;1\n1;-0,002;2\n2;3;0,5\n"
 def residuals(write, tmp_path):
     def residuals(saved, simulated=SIMULATED, **keys):
         write("observed.csv", saved if isinstance(saved, bytes) else saved.encode())
-        goal = Goal({"head": Output(file="out.csv", observations="observed.csv", **keys)}, tmp_path)
-        return goal.objective({"head": goal.readers["head"].from_text(simulated)[0]}).round(9).tolist()
+        readers, goal = read_outputs({"head": Output(file="out.csv", observations="observed.csv", **keys)}, tmp_path)
+        return goal.terms(readers["head"].from_text(simulated, [])[0]).round(9).tolist()
 
     return residuals
 
@@ -141,7 +141,7 @@ def test_a_table_inside_a_log(parts, delimiter, tmp_path):
     table = "".join(delimiter.join(line.split()) + "\n" for line in LOG.splitlines())
     log = table.format(**{"title": "", "inside": "", "after": ""} | parts).replace("|", delimiter)
     outputs = {"all": Output(column="Temp", target=[0, 0, 0]), "last": Output(column="Press")}
-    found = [reader.from_text(log)[0].tolist() for reader in Goal(outputs, tmp_path).readers.values()]
+    found = [reader.from_text(log, [])[0].tolist() for reader in read_outputs(outputs, tmp_path)[0].values()]
     assert found == [[3, 1.6, 1.5], [5.8]]
 
 
@@ -149,16 +149,16 @@ def test_a_table_inside_a_log(parts, delimiter, tmp_path):
     "row", ["150 1.4", "150 1.4 ERROR", "150 solver diverged", "WARNING: hot\n150 1.4", "150 1 2 3"]
 )
 def test_a_damaged_last_row_is_not_taken_for_a_remark(row, tmp_path):
-    reader = Goal({"Press": Output(column="Press")}, tmp_path).readers["Press"]
+    reader = read_outputs({"Press": Output(column="Press")}, tmp_path)[0]["Press"]
     with pytest.raises(ReadError):
-        reader.from_text(LOG.format(title="", inside="", after=row))
+        reader.from_text(LOG.format(title="", inside="", after=row), [])
 
 
 @pytest.mark.parametrize(("saved", "said"), [("time,head\n1,2\n", "by 20"), (CLEAN, "by 20 and by weight")])
 def test_check_names_an_outputs_own_weight(saved, said, write, tmp_path):
     write("observed.csv", saved)
-    goal = Goal({"head": Output(observations="observed.csv", weight=20)}, tmp_path)
-    assert str(goal.fitted[0].observations).endswith(f", weighted {said}")
+    readers, _ = read_outputs({"head": Output(observations="observed.csv", weight=20)}, tmp_path)
+    assert str(readers["head"].observations).endswith(f", weighted {said}")
 
 
 def test_the_decimal_mark_can_be_stated(residuals):
@@ -183,8 +183,8 @@ def test_labels_and_dates(residuals):
 
 def test_a_measured_column_is_neither_key_nor_weight(write, tmp_path):
     write("both.csv", "height,weight,age\n1,20,3\n")
-    goal = Goal({name: Output(observations="both.csv") for name in ("height", "weight")}, tmp_path)
-    assert {str(reader.observations) for reader in goal.fitted} == {
+    readers, _ = read_outputs({name: Output(observations="both.csv") for name in ("height", "weight")}, tmp_path)
+    assert {str(reader.observations) for reader in readers.values()} == {
         "1 of 1 rows of both.csv, matched by age, unweighted"
     }
 

@@ -13,11 +13,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dfo_dist.problem.formats import Rounding
 from dfo_dist.problem.space import Space
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators import Parameter, ProblemError, Simulator, workspace
 from dfo_dist.simulators.numbers import number_or_none
-from dfo_dist.simulators.parameters import Rounding
 
 VALUE = {"pattern": r"f\s*=\s*(\S+)"}
 
@@ -160,15 +160,12 @@ def test_only_declared_parameters_are_replaced(filled):
 )
 def test_a_written_value_is_exact_and_within_bounds(values, formats):
     lower, value, upper = values
-    parameter = Parameter(value, lower, upper, log=True)
     try:
-        rounding = Rounding(parameter, formats)
-    except ProblemError:
+        rounding = Rounding(lower, upper, True, formats)
+    except ValueError:
         assert not lower <= float(format(float(format(value, formats[0])), formats[-1])) <= upper
         return
-    space = Space(
-        np.array([value]), np.array([[lower], [upper]]), ["k"], np.array([True]), None, np.vectorize(rounding)
-    )
+    space = Space(np.array([value]), np.array([[lower], [upper]]), ["k"], np.array([True]), formats=[formats])
     for written in map(rounding, values):
         assert lower <= written <= upper
         assert all(float(format(written, spec)) == written for spec in formats)

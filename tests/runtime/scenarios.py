@@ -71,7 +71,7 @@ def nodes_come_and_go():
     def lose(kill, running, left):
         hold.touch()
         time.sleep(1)
-        wait_until(lambda: len(counted.calls) - sum(map(len, Folder("run").read_journal().batches)) == running)
+        wait_until(lambda: len(counted.calls) - Folder("run").read().history.rows == running)
         time.sleep(0.5)
         kill()
         wait_until(lambda: method.task.workers == left)

@@ -196,7 +196,7 @@ def test_results_are_recorded_while_the_solver_works(sampler):
     def slow_update():
         if not recorded:
             deadline = time.monotonic() + 30
-            while Folder("run").read_journal().batches[0].num_rows < 2:
+            while Folder("run").read().history.rows < 2:
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
             recorded.append(len(sampler.task.samples))

@@ -40,7 +40,7 @@ def test_pyarrow_and_pandas_open_the_history_and_load_gives_the_result():
     result = fit(lambda x: np.append(valley(x), 1) if x[0] > -1.3 else 1 / 0)
     assert same(pa.ipc.open_file("run/history.arrow").read_all(), result.history)
     assert len(pd.read_feather("run/history.arrow")) == result.nfev
-    assert json.loads(Path("run/run.json").read_text())["format"] == 1
+    assert json.loads(Path("run/run.json").read_text())["format"] == 2
     saved = dfo_dist.load("run")
     assert str(saved) == str(result) and saved.status is result.status and saved.timing == result.timing
     assert same(saved.history, result.history) and same(saved.training, result.training)
@@ -64,8 +64,8 @@ def test_resuming_carries_on_the_budget_and_the_accounts(tmp_path, sampler):
     counted, sampler.job = Counted(tmp_path / "calls", valley), Job()
     first = fit(counted, max_evals=12, executor=SimulatedExecutor(training=0.5))
     second = fit(counted, max_evals=29, workers=8, executor=SimulatedExecutor(training=0.5))
-    assert same(second.history[:12], first.history) and column(second, "purpose")[12] == "check"
-    assert len(counted.calls) == second.nfev == 29 and len(set(counted.calls)) == 28
+    assert same(second.history[:12], first.history) and column(second, "purpose")[12:14] == ["check"] * 2
+    assert len(counted.calls) == second.nfev == 29 and len(set(counted.calls)) == 27
     assert (second.rounds, second.timing.wall, second.timing.evaluation, second.timing.training) == (6, 6, 29, 2.5)
     assert min(column(second, "started")[12:]) == first.timing.wall
 
@@ -81,7 +81,7 @@ def test_resuming_with_wider_bounds_reuses_what_is_known(tmp_path, method):
     first = fit(counted, bounds=([-2, -2], [0.5, 2]), method=method)
     second = fit(counted, bounds=([-2, -2], [2, 2]), method=method)
     assert first.x[0] == pytest.approx(0.5) and second.success and second.x == pytest.approx([1, 1], abs=1e-4)
-    assert sum(call in counted.calls[: first.nfev] for call in counted.calls[first.nfev :]) <= 2
+    assert sum(call in counted.calls[: first.nfev] for call in counted.calls[first.nfev :]) <= 3
 
 
 def test_resuming_with_narrower_bounds_stays_within_them():
@@ -93,7 +93,7 @@ def test_resuming_with_narrower_bounds_stays_within_them():
 def test_a_finished_run_costs_only_the_check(budget, tmp_path):
     counted = Counted(tmp_path / "calls", valley)
     first, second = fit(counted, max_evals=budget), fit(counted, max_evals=budget)
-    assert len(counted.calls) == first.nfev + 1 and second.nfev == (budget or first.nfev + 1)
+    assert len(counted.calls) == first.nfev + 2 and second.nfev == (budget or first.nfev + 2)
     assert second.status is first.status and second.cost == first.cost
 
 
@@ -141,8 +141,8 @@ def test_folders_that_are_no_run_of_this_release_are_refused():
     Path("run/result.json").write_text("mine")
     with pytest.raises(ValueError, match=r"result\.json but no run\.json"):
         fit()
-    Path("run/run.json").write_text('{"format": 2}')
-    with pytest.raises(ValueError, match="not in format 1"):
+    Path("run/run.json").write_text('{"format": 3}')
+    with pytest.raises(ValueError, match="in no format that this release"):
         fit()
     assert Path("run/result.json").read_text() == "mine"
 
@@ -153,7 +153,7 @@ def test_a_journal_cut_or_zeroed_anywhere_gives_only_true_records(sampler):
     for end in [*range(0, len(data), 29), len(data)]:
         for tail in b"", bytes(len(data) - end):
             Path("cut.arrow").write_bytes(data[:end] + tail)
-            table = pa.Table.from_batches(journal.read(Path("cut.arrow")).batches, whole.schema)
+            table = pa.Table.from_batches(journal.read(Path("cut.arrow"), [whole.schema]).batches, whole.schema)
             assert table.to_pylist() == whole[: len(table)].to_pylist()
         counts.append(len(table))
     assert counts == sorted(counts) and set(counts) == set(range(7))
@@ -189,7 +189,7 @@ with sampling():
         except OSError as error:
             assert error.errno == {errno.ENOSPC} and "make room" in str(error), error
             recorded = dfo_dist.load("disk/run").history["x"].to_pylist()
-            assert 20 < len(recorded) == len(counted.calls) - 1 - attempt  # the torn one, and then the check
+            assert 20 < len(recorded) == len(counted.calls) - 1 - 2 * attempt  # the torn one, and then the checks
         else:
             raise AssertionError("no error")
     subprocess.run("mount -o remount,size=1m disk", shell=True, check=True)
@@ -258,7 +258,7 @@ def test_sigkills_lose_and_repeat_nothing_that_was_recorded(tmp_path, sampler):
         points = [np.array(x).tobytes().hex() for x in column(saved, "x")]
         assert points[: len(recorded)] == recorded and not saved.alive
         assert len(points) - len(recorded) >= len(counted.calls) - before - 4  # those in flight
-        assert sum(call in recorded for call in counted.calls[before:]) == bool(recorded)  # the check
+        assert sum(call in recorded for call in counted.calls[before:]) <= 2 * bool(recorded)  # the checks
         recorded = points
 
 

@@ -48,7 +48,7 @@ class Differences:
     """Measures stencils, and remembers for each variable its size and the least width that the objective resolves."""
 
     def __init__(self, task: Task, request: Requester) -> None:
-        self._space, self._goal, self._request = task.space, task.goal, request
+        self._space, self._goal, self._request = task.space, task.goal_by_coordinates, request
         self._scale, self._floors = task.space.scale.copy(), np.zeros(task.space.n)
 
     def size(self, x: Array) -> Array:
@@ -116,7 +116,7 @@ class Differences:
             batch = again
         if first:
             self._correct_scales(centre, jacobian)
-        gradient = self._goal.pull(centre.outputs) @ jacobian
+        gradient = self._goal.gradient(centre.outputs, jacobian.T, x)
         walls = np.where(measured, walls * (level != FORWARD), np.nan)
         return Stencil(centre, level, self.size(x), jacobian, gradient, widths, walls)
 

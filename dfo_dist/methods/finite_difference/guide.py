@@ -138,7 +138,7 @@ class Guide:
         if frame is None or self._model is None:
             return path
         model, quadratic = self._corrected(frame, self._model, news), frame.quadratic
-        goal = self._task.goal if frame.vector else Goal()
+        goal = self._task.goal_by_coordinates if frame.vector else Goal()
         first, gradient = objective(model, start, goal)
         x, value, factor = start, first, 1.0
         for _ in range(2 * PATH_STEPS):

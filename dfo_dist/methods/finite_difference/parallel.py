@@ -118,7 +118,7 @@ class Parallel(Scripted):
         last, self._stencil = self._stencil, stencil
         is_flattening = last is not None and 0 < last.centre.value - centre.value < FLATTENING * centre.value
         if self.task.goal.squares and (self._noise.random or not is_flattening):
-            self._hessian = self.task.goal.gauss_newton(stencil.jacobian.T)
+            self._hessian = self.task.goal_by_coordinates.gauss_newton(centre.outputs, stencil.jacobian.T)
         elif last is not None and not np.isnan([last.walls, stencil.walls]).any():
             step, change = x - last.centre.x, stencil.gradient - last.gradient
             error = centre.noise * np.linalg.norm(step / stencil.widths)

@@ -16,8 +16,8 @@ from dfo_dist.surrogates import TrainingJob
 
 
 class Relay:
-    def __init__(self, task: Task, surrogate: str, settings: FiniteDifferenceSettings) -> None:
-        self._task, self._settings, self._noise = task, TrustRegionSettings(ftol=settings.ftol), Noise(task)
+    def __init__(self, task: Task, surrogate: str, settings: FiniteDifferenceSettings, noise: Noise) -> None:
+        self._task, self._settings, self._noise = task, TrustRegionSettings(ftol=settings.ftol), noise
         self._descent = Parallel(task, surrogate, settings, self._noise)
         self._verdict: TrustRegion | None = None
 

@@ -59,7 +59,7 @@ def solve_trials(local: Local, width: int, stride: Stride, negligible: float) ->
             held,
             Subproblems(held.model, held.region, radii, cautions, stride.gain / held.value_unit).solve(),
         )
-        held = None if local.space.quantize is None else pin(local, trials, negligible)
+        held = pin(local, trials, negligible) if local.space.rounded else None
     promised = trials.gains[0] * local.value_unit
     return local, trials, replace(stride, promised=promised, gain=max(promised, stride.gain / 10, local.noise))
 

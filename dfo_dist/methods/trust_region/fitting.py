@@ -39,7 +39,7 @@ class Memory:
         """
         if local.goal.squares:
             jacobian = np.nan_to_num(local.model.jacobian(), posinf=0, neginf=0)
-            squares, axes = np.linalg.eigh(jacobian.T @ jacobian)
+            squares, axes = np.linalg.eigh(local.goal.gauss_newton(local.model.centre, jacobian.T) / 2)
             return replace(self, stiffness=(axes * np.sqrt(np.abs(squares) + SOFTEST**2 * squares.max())) @ axes.T)
         if not (np.isfinite(hessian).all() and hessian.any()):
             return self
@@ -78,7 +78,12 @@ def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: boo
 
     wall = find_wall(np.vstack([window.steps, 0 * x]), np.append(window.failed, False))
     region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
-    model, rows = TaylorModel(fit, centre, window.goal, carried), window.rows[~window.failed]
+    if not window.goal.rotatable:
+        fit, centre = fit.for_outputs(outputs[:-1] - outputs[-1]), outputs[-1]
+    model, rows = (
+        TaylorModel(fit, centre, window.goal.about(space, x, scale, unit), carried),
+        window.rows[~window.failed],
+    )
     local = Local(x, scale, unit, model, region, space, rows, outputs.shape[1], band)
     return local, replace(memory, kernel=fit.kernel, rivals=(), last=(unit, fit.variance, data.slope))
 

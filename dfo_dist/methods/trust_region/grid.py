@@ -70,7 +70,7 @@ def with_differences(task: Task, local: Local, jacobian: Array, doubt: Array) ->
     A model that has seen only three values of a variable cannot tell its slope from a cubic.
     """
     samples, jacobian, doubt = task.samples, jacobian.copy(), doubt.copy()
-    for i in range(task.space.n) if task.space.quantize is not None else ():
+    for i in range(task.space.n) if task.space.rounded else ():
         sides = [samples.rows_at(each)[:1] for each in _neighbours(task, local, i)]
         rows = [row for side in sides for row in side if np.isfinite(samples.values[row])]
         if len(rows) == 2 and abs(width := np.diff(samples.x[rows, i]).item()) > COARSE * local.scale[i]:

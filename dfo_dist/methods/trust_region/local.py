@@ -1,6 +1,6 @@
 """A model about the incumbent, seen in the user's units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.problem import Array, Indices
 from dfo_dist.problem.goal import Goal
 from dfo_dist.problem.space import Space
-from dfo_dist.surrogates.likelihood import Factorisation
 from dfo_dist.surrogates.taylor import TaylorModel
 
 CALIBRATING = 10  # points, at least
@@ -95,8 +94,7 @@ class Local:
         model, units, outputs = self.model, self.unit / self.scale, outputs / self.unit
         covariance = model.derivatives(np.zeros((1, len(units))), with_covariance=True).slope_covariance[0]
         if self.outputs != model.centre.size:  # undo the compression
-            data = replace(model.fit.data, changes=outputs[:-1] - outputs[-1])
-            model = TaylorModel(Factorisation(model.kernel, data, jitter=model.fit.jitter), outputs[-1], self.goal)
+            model = TaylorModel(model.fit.for_outputs(outputs[:-1] - outputs[-1]), outputs[-1], Goal())
         return model.centre * self.unit, model.jacobian() * units, self.slope_doubt(covariance) * np.outer(units, units)
 
     def _output_noise_within(self, deviation: float) -> float:

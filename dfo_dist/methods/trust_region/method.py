@@ -20,6 +20,7 @@ from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.methods.trust_region.training import Training
 from dfo_dist.problem.samples import Proposal, Purpose, key
 from dfo_dist.surrogates import TrainingJob
+from dfo_dist.surrogates.forecast import forecast
 
 DEGREES = {"linear": 1, "quadratic": 2}
 TAYLOR_DEGREE = 6
@@ -76,7 +77,7 @@ class TrustRegion:
                 if len(batch) == count or self.status is not None or (not offers and (batch or samples.pending)):
                     break
         if not batch and not samples.pending and self.status is None:  # every point worth trying is known
-            self.status = Status.SLOW_PROGRESS if self._task.space.quantize is None else Status.SMALL_RADIUS
+            self.status = Status.SMALL_RADIUS if self._task.space.rounded else Status.SLOW_PROGRESS
         return batch
 
     def withdraw(self, proposal: Proposal) -> None:
@@ -104,6 +105,10 @@ class TrustRegion:
                 jacobian, doubt = with_differences(self._task, local, jacobian, doubt)
                 noise = local.shown_noise * (self._noise.found or best.noisy)
                 answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
+                if (named := self._task.goal.outputs) is not None and named.unused.size:
+                    said = np.array([*(samples.raw[each] for each in local.rows), samples.said_at(x)])[:, named.unused]
+                    estimates, slopes = forecast(local.model.fit, said)
+                    answer = replace(answer, forecasts=(estimates if random else said[-1], slopes / local.scale))
                 if random:
                     answer = replace(answer, outputs=estimate, value=local.value, standard_error=local.standard_error)
         if search is None or best is None:

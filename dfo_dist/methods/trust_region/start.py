@@ -110,7 +110,10 @@ class Start:
             pass
 
     def begin(self) -> None:
-        """A resumed run has its probes already. After other earlier samples, the best of them is probed."""
+        """A resumed run has its probes already. After other earlier samples, the best of them is probed.
+
+        So it is if it lacks a forecast, whose slopes would otherwise stay unknown.
+        """
         samples, space = self._task.samples, self._task.space
         if self.inherited is not None:
             return
@@ -121,7 +124,7 @@ class Start:
             [self._task.space.moved(self.origin, i, side * s) for i, s in enumerate(space.scale)]
             for side in (NARROW, WIDE)
         ]
-        if all(x is None or samples.is_new(x) for x in places[0]):
+        if all(x is None or samples.is_new(x) for x in places[0]) or np.isnan(samples.raw[samples.best]).any():
             self.origin = samples.x[samples.best].copy()
             return
         for side, points in zip((NARROW, WIDE), places, strict=True):

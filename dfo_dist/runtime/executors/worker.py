@@ -6,6 +6,7 @@ import os
 import socket
 import time
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -16,6 +17,7 @@ import numpy as np
 
 from dfo_dist.problem import Array
 from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.space import Space
 from dfo_dist.runtime.programs import EvaluationFailed, KeptFile, Scope, current, plain_text
 from dfo_dist.runtime.programs.watchdog import Guard
 from dfo_dist.surrogates import TrainingJob
@@ -36,6 +38,29 @@ class Outcome(StrEnum):
 UNINFORMATIVE = (Outcome.LOST, Outcome.CANCELLED)
 
 
+class Reading(NamedTuple):
+    """All that a simulation said."""
+
+    outputs: Array
+    tables: bytes | None  # those that the outputs were read from, whole
+
+
+class Described(ABC):
+    """An objective that knows its own variables and goal, so that a run can record what it said before any weights."""
+
+    space: Space
+    goal: Goal
+    prior: tuple[Array, Array] | None
+
+    @abstractmethod
+    def simulate(self, x: Array) -> Reading:
+        """At exactly `x`."""
+
+    @abstractmethod
+    def reread(self, tables: bytes) -> Array:
+        """The outputs that an earlier reading's tables hold, and NaN for the others."""
+
+
 class Objective(NamedTuple):
     """The user's function, with what every call of it needs."""
 
@@ -54,6 +79,7 @@ class Report:
     error: str | None = None
     output: Array | None = None
     value: float = math.nan  # by the goal
+    tables: bytes | None = None
     worker: str | None = None
     started: float | None = None  # by the worker's time.time
     seconds: float | None = None
@@ -83,6 +109,7 @@ def call(objective: Objective, x: Array) -> Report:
     """Call the objective on a copy of `x` and copy what it returns."""
     try:
         returned = objective.function(x.copy(), *objective.args, **objective.kwargs)
+        returned, tables = returned if isinstance(returned, Reading) else (returned, None)
         if returned is None or np.iscomplexobj(returned):
             raise EvaluationFailed(f"The objective returned {returned!r}; it must return real numbers.")
         output = np.array(returned, dtype=float)
@@ -91,13 +118,13 @@ def call(objective: Objective, x: Array) -> Report:
     except (Exception, SystemExit) as error:
         frames = error.__traceback__ and error.__traceback__.tb_next  # the user's, without this one
         return Report(Outcome.FAILED, _tail("".join(traceback.format_exception(type(error), error, frames))))
-    return judge(output, objective.goal)
+    return judge(output, x, objective.goal, tables)
 
 
-def judge(output: Array, goal: Goal) -> Report:
-    if math.isnan(value := goal.value(output)):
+def judge(output: Array, x: Array, goal: Goal, tables: bytes | None = None) -> Report:
+    if math.isnan(value := goal.value(x, output)):
         return Report(Outcome.FAILED, f"The objective returned {np.array2string(output, threshold=20)}.", output)
-    return Report(Outcome.OK, None, output, value)
+    return Report(Outcome.OK, None, output, value, tables)
 
 
 def evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Report:

@@ -3,64 +3,66 @@
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any
+
+import numpy as np
 
 from dfo_dist.methods.result import Result
-from dfo_dist.methods.status import Status
+from dfo_dist.problem import Array
+from dfo_dist.runtime import log
 from dfo_dist.runtime.executors.base import Evaluation
 from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Outcome, Report
 from dfo_dist.runtime.record.accounts import Accounts
-from dfo_dist.runtime.record.folder import Folder, as_json
-from dfo_dist.runtime.record.history import History
-from dfo_dist.runtime.record.journal import MERGED_RECORDS, Contents, Journal
+from dfo_dist.runtime.record.folder import Folder
+from dfo_dist.runtime.record.history import History, Reread
+from dfo_dist.runtime.record.journal import MERGED_RECORDS, Journal
 from dfo_dist.runtime.record.problem import Problem
 
 KEPT_FAILURES = 20  # whose files are kept
-# A result's fields that are kept elsewhere, or are large.
-UNSAVED = ("history", "training", "timing", "problem", "run_dir", "alive", "jac")
 
 
 class Record:
     """Nothing in the folder changes before `open`, so a run that is refused leaves it as it was."""
 
-    def __init__(self, problem: Problem, folder: Folder | None) -> None:
-        self.problem, self.folder = problem, folder
-        self.earlier = None if folder is None else folder.read_problem()
+    def __init__(self, problem: Problem, folder: Folder | None, reread: Reread | None = None) -> None:
+        self.folder, self.earlier = folder, None if folder is None else folder.read()
+        self.history, self.accounts = History(problem), Accounts()
+        self.verdict: Result | None = None  # with which the run converged before, if the problem is still the same
         if folder is not None:
-            _check_same_kind(self.earlier, problem, folder)
-        contents = Contents() if folder is None else folder.read_journal()
-        self.history = History(problem.x0.size, problem.goal, contents.batches)
-        self.accounts: Accounts = contents.accounts
+            _check_same_kind(self.earlier.history.problem if self.earlier else None, problem, folder)
+        if (earlier := self.earlier) is not None:
+            problem = problem.following(earlier.history.problem)
+            self.history, self.accounts = earlier.history.under(problem, reread), earlier.accounts
+            if earlier.result and earlier.result.success and problem.same_as(earlier.history.problem):
+                self.verdict = earlier.result
         self.length: int | None = None  # of an output
         self.lowest = math.inf  # the value that an evaluation must beat for its files to be kept
-        self.unread = contents.unread
+        self._kept: Array | None = None  # the point whose files are in best/, if this driver put them there
         self._journal: Journal | None = None
         self._unwritten: list[Evaluation] = []
         self._begun, self._startup = self.accounts.wall, self.accounts.startup
         self._first_start = math.inf  # of this driver's evaluations
         self._slots = 0
 
-    def saved_result(self) -> dict[str, Any] | None:
-        """The result that the last driver ended with, if nothing was recorded after it."""
-        saved = None if self.folder is None else self.folder.read_result()
-        return saved if saved is not None and saved.pop("rows") == self.history.rows else None
-
-    def converged(self) -> Status | None:
-        """How the run converged before, if it did and the problem is still the same."""
-        if self.earlier is None or as_json(self.earlier.document()) != as_json(self.problem.document()):
-            return None
-        saved = self.saved_result()
-        return Status(saved["status"]) if saved is not None and saved["success"] else None
+    @property
+    def keeps_files(self) -> bool:
+        return self._journal is not None and self.folder is not None and self.folder.has_kept("best")
 
     def open(self) -> None:
-        if self.folder is not None:
-            with self._writing():
-                if self.unread:
-                    self.folder.set_aside(self.unread)
-                if self.earlier is not None:
-                    self.folder.write_result(None)
-                self.folder.write_problem(self.problem)
-                self._rewrite(self.folder)
+        """Whichever of these steps is the last before a kill, the folder can be read."""
+        if (folder := self.folder) is None:
+            return
+        with self._writing():
+            if (earlier := self.earlier) is not None:
+                if earlier.loss:
+                    log.warning("In %s, %s. The run goes on without them.", folder.journal, earlier.loss)
+                if earlier.unread:
+                    folder.set_aside(earlier.unread)
+                folder.write_result(None)
+                if earlier.migrated:
+                    Journal(folder.journal, earlier.history.schema, earlier.history.batches(), self.accounts).close()
+            folder.write_problem(self.history.problem)
+            self._rewrite(folder)
+        self.earlier = None
 
     def tick(self, now: float, slots: int) -> None:
         """Bring the accounts up to `now`. There were `slots` workers since the last tick."""
@@ -78,16 +80,23 @@ class Record:
         finally:
             self._count_startup(evaluation)
             report, history = evaluation.report, self.history
-            files, report.files = report.files, {}
-            best, row = report.value < self.lowest, history.rows
-            self.lowest = min(self.lowest, report.value)
             history.add(evaluation)
-            if self.folder is not None and self._journal is not None:
-                self._unwritten.append(evaluation)
-                with self._writing():
-                    failed = report.outcome not in (Outcome.OK, *UNINFORMATIVE)
-                    if files and (best or (failed and history.failures <= KEPT_FAILURES)):
-                        self.folder.keep("best" if best else f"failures/{row}", files)
+            self._unwritten += [evaluation] * (self._journal is not None)
+            if report.value < self.lowest:
+                self.lowest = report.value
+                self.keep_best(evaluation)
+            elif report.outcome not in (Outcome.OK, *UNINFORMATIVE) and history.failures <= KEPT_FAILURES:
+                self._keep(f"failures/{history.rows - 1}", report)
+            report.files = {}
+
+    def keep_best(self, evaluation: Evaluation) -> None:
+        if evaluation.output is not None and self._keep("best", evaluation.report) and self.folder is not None:
+            self._kept = evaluation.x
+            self.folder.discard("lowest")
+
+    def shows_other_than(self, x: Array) -> bool:
+        """Whether best/ holds the files of another point."""
+        return self.keeps_files and (self._kept is None or not np.array_equal(self._kept, x))
 
     def sync(self) -> None:
         """Make durable all that has been added."""
@@ -97,22 +106,6 @@ class Record:
                     self._journal.append(batch)
                 self._unwritten.clear()
                 self._journal.sync()
-
-    def complete(self, result: Result, alive: bool = False) -> Result:
-        """Add to the optimizer's result what only a driver knows."""
-        table = self.history.table()
-        result.update(
-            nfev=self.history.spent,
-            nfail=self.history.failures,
-            rounds=self.history.rounds,
-            history=table,
-            training=self.accounts.training(),
-            timing=self.accounts.timing(table),
-            problem=self.problem,
-            run_dir=None if self.folder is None else str(self.folder.path),
-            alive=alive,
-        )
-        return result
 
     def close(self, result: Result | None) -> None:
         if self.folder is None or self._journal is None:
@@ -124,9 +117,17 @@ class Record:
                 self._rewrite(self.folder)
             self._journal.close()
             if result is not None:
-                saved = {name: value for name, value in result.items() if name not in UNSAVED}
-                self.folder.write_result({"rows": self.history.rows, **saved})
+                self.folder.write_result(result, self.history.rows)
+                if self.shows_other_than(result.x) and self.folder.discard("lowest"):
+                    (self.folder.path / "best").rename(self.folder.path / "lowest")
         self._journal = None
+
+    def _keep(self, name: str, report: Report) -> bool:
+        if self.folder is None or self._journal is None or not report.files:
+            return False
+        with self._writing():
+            self.folder.keep(name, report.files)
+        return True
 
     def _rewrite(self, folder: Folder) -> None:
         self._journal = Journal(folder.journal, self.history.schema, self.history.batches(), self.accounts)
@@ -135,7 +136,7 @@ class Record:
         output = evaluation.report.output
         if output is not None:
             try:
-                self.length = self.problem.goal.checked_length(output, self.length)
+                self.length = self.history.problem.goal.checked_length(output, self.length)
             except ValueError as error:
                 evaluation.report = Report(Outcome.FAILED, str(error), worker=evaluation.report.worker)
                 raise
@@ -161,16 +162,37 @@ class Record:
             raise OSError(error.errno, message, self.folder and str(self.folder.path)) from error
 
 
+def complete(result: Result, history: History, accounts: Accounts, folder: Folder | None, alive: bool) -> Result:
+    """Add to the solver's result what only a driver knows."""
+    table = history.with_residuals()
+    result.update(
+        nfev=history.spent,
+        nfail=history.failures,
+        rounds=history.rounds,
+        history=table,
+        training=accounts.training(),
+        timing=accounts.timing(table),
+        problem=history.problem,
+        run_dir=folder and str(folder.path),
+        alive=alive,
+    )
+    return result
+
+
 def _check_same_kind(earlier: Problem | None, problem: Problem, folder: Folder) -> None:
-    kinds = ("minimize", "least_squares")
+    kinds, objectives = ("minimize", "least_squares"), ("a plain function", "a simulation with named outputs")
     if earlier is None:
         taken = [path.name for path in (folder.journal, folder.path / "result.json") if path.exists()]
         if not taken:
             return
         difference = f"{taken[0]} but no run.json"
+    elif earlier.space.formats and problem.space.formats and earlier.names != problem.names:  # of two simulations
+        difference = f"a run with the parameters {', '.join(earlier.names)}, not {', '.join(problem.names)}"
     elif earlier.x0.size != problem.x0.size:
         difference = f"a run with {earlier.x0.size} variables, but x0 has {problem.x0.size}: the dimension differs"
-    elif earlier.least_squares != problem.least_squares:
+    elif bool(earlier.series) != bool(problem.series):
+        difference = f"a run of {objectives[bool(earlier.series)]}, which can be the warm_start of a new one"
+    elif earlier.least_squares != problem.least_squares and not problem.series:
         difference = f"a run of {kinds[earlier.least_squares]}, not of {kinds[problem.least_squares]}"
     else:
         return

@@ -14,14 +14,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dfo_dist.runtime.executors.base import Fit
 from dfo_dist.runtime.record.accounts import Accounts
-from dfo_dist.runtime.record.history import BATCH_BYTES
+from dfo_dist.runtime.record.history import BATCH_BYTES, rows_of
 
+FORMAT = 2
 MAGIC_BYTES = 8  # "ARROW1" and padding, before the stream
-END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+MARKER = b"\xff\xff\xff\xff"  # with which each message begins
+END_OF_STREAM = MARKER + bytes(4)
+CHUNK = 1 << 14  # bytes that are searched at a time for the next record
 MERGED_RECORDS = 1000  # a batch takes kilobytes of memory however few rows it has, so records are merged when read
 
 
@@ -29,7 +34,8 @@ MERGED_RECORDS = 1000  # a batch takes kilobytes of memory however few rows it h
 class Contents:
     batches: list[pa.RecordBatch] = field(default_factory=list)
     accounts: Accounts = field(default_factory=Accounts)
-    unread: int = 0  # bytes after the last whole record of a stream that has no proper end
+    unread: list[range] = field(default_factory=list)  # bytes that are no part of a whole record
+    format: int = FORMAT
 
 
 @dataclass
@@ -85,30 +91,28 @@ class Journal:
             self._file.close()
 
     def _write(self, batch: pa.RecordBatch) -> None:
-        accounts = json.dumps({**vars(self._accounts), "fits": self._accounts.fits[self._fits :]}).encode()
-        self._writer.write_batch(batch, {"accounts": accounts, "crc32": _checksum(batch, accounts)})
+        accounts = json.dumps(
+            {"format": FORMAT, **vars(self._accounts), "fits": self._accounts.fits[self._fits :]}
+        ).encode()
+        self._writer.write_batch(batch, {"accounts": accounts, "crc32": _checksum(batch, accounts, FORMAT)})
         self._file.flush()
         self._fits = len(self._accounts.fits)
 
 
-def read(path: Path) -> Contents:
-    """Every whole record."""
+def read(path: Path, schemas: list[pa.Schema]) -> Contents:
+    """Every whole record, also beyond a damaged one. The file has one of `schemas`: if it cannot say, the first."""
     contents, group, size = Contents(), [], 0
     with pa.OSFile(str(path)) as file:
-        end = 0
-        for batch, accounts in _records(file):
-            fits = contents.accounts.fits
+        for batch, accounts in _records(file, schemas, contents.unread):
+            fits, contents.format = contents.accounts.fits, accounts.pop("format", 1)
             fits += (Fit(*fit) for fit in accounts.pop("fits"))
             contents.accounts = Accounts(**accounts, fits=fits)
             group.append(batch)
-            size, end = size + file.tell() - end, file.tell()
+            size += batch.get_total_buffer_size()
             if len(group) == MERGED_RECORDS or size >= BATCH_BYTES:
                 contents.batches.append(pa.concat_batches(group))
                 group, size = [], 0
-        if group:
-            contents.batches.append(pa.concat_batches(group))
-        if file.read_at(len(END_OF_STREAM), end) != END_OF_STREAM:
-            contents.unread = max(file.size() - end, 0)
+    contents.batches += [pa.concat_batches(group)] if group else []
     return contents
 
 
@@ -131,26 +135,80 @@ def replacing(path: Path) -> Iterator[Path]:
         os.close(folder)
 
 
-def _records(file: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, dict]]:
-    file.seek(MAGIC_BYTES)
+def _records(
+    file: pa.NativeFile, schemas: list[pa.Schema], unread: list[range]
+) -> Iterator[tuple[pa.RecordBatch, dict]]:
+    schema, end = schemas[0], _end_of_records(file)
+    file.seek(place := MAGIC_BYTES)
+    with _unless_damaged():
+        if (stated := pa.ipc.open_stream(file).schema) in schemas:
+            schema, place = schemas[schemas.index(stated)], file.tell()
+    header = schema.serialize().to_pybytes()
+    while place < end:
+        file.seek(place)
+        if (record := _record(file, header)) is not None:
+            place = file.tell()
+            yield record
+        else:
+            start = unread.pop().start if unread and unread[-1].stop == place else place
+            unread.append(range(start, place := _next_marker(file, place + 1, end)))
+
+
+def _record(file: pa.NativeFile, header: bytes) -> tuple[pa.RecordBatch, dict] | None:
+    with _unless_damaged():
+        stream = pa.ipc.open_stream(header + pa.ipc.read_message(file).serialize())
+        batch, metadata = stream.read_next_batch_with_custom_metadata()
+        batch.validate(full=True)
+        version = (accounts := json.loads(metadata[b"accounts"])).get("format", 1)
+        if metadata[b"crc32"] == _checksum(batch, metadata[b"accounts"], version) and (version > 1 or _adds_up(batch)):
+            return batch, accounts
+    return None
+
+
+def _end_of_records(file: pa.NativeFile) -> int:
+    """A finished file ends with the end of its stream, its index, the length of that, and ARROW1."""
+    tail = file.read_at(10, max(file.size() - 10, 0))
+    end = file.size() - len(tail) - int.from_bytes(tail[:4], "little") - len(END_OF_STREAM)
+    finished = tail[4:] == b"ARROW1" and end > 0 and file.read_at(len(END_OF_STREAM), end) == END_OF_STREAM
+    return end if finished else file.size()
+
+
+def _next_marker(file: pa.NativeFile, start: int, end: int) -> int:
+    for place in range(start, end, CHUNK):
+        if (found := file.read_at(CHUNK + len(MARKER), place).find(MARKER)) >= 0:
+            return min(place + found, end)
+    return end
+
+
+@contextlib.contextmanager
+def _unless_damaged() -> Iterator[None]:
     try:
-        reader = pa.ipc.open_stream(file)
-        for batch, metadata in reader.iter_batches_with_custom_metadata():
-            batch.validate(full=True)
-            if metadata[b"crc32"] != _checksum(batch, metadata[b"accounts"]):
-                return
-            yield batch, json.loads(metadata[b"accounts"])
-    except (pa.ArrowException, OSError, KeyError) as error:
+        yield
+    except (pa.ArrowException, OSError, EOFError, StopIteration, KeyError, TypeError, ValueError) as error:
         if getattr(error, "errno", None):  # the disk failed, which says nothing about the record
             raise
 
 
-def _checksum(batch: pa.RecordBatch, accounts: bytes) -> bytes:
+def _checksum(batch: pa.RecordBatch, accounts: bytes, version: int) -> bytes:
     """Arrow checks a batch's shape but not its contents, which a power cut can leave as zeros."""
     crc = zlib.crc32(accounts)
     for column in batch.columns:
         if isinstance(column, pa.StringArray):
             crc = zlib.crc32("\n".join(text or "" for text in column.to_pylist()).encode(), crc)
+        elif isinstance(column, pa.BinaryArray):
+            crc = zlib.crc32(b"".join(filter(None, column.to_pylist())), crc)
         else:
             crc = zlib.crc32(getattr(column, "values", column).to_numpy(), crc)
+        if version > 1 and isinstance(column, pa.ListArray | pa.BinaryArray | pa.StringArray):
+            lengths = column.value_lengths() if isinstance(column, pa.ListArray) else pc.binary_length(column)
+            crc = zlib.crc32(str(lengths.to_pylist()).encode(), crc)
     return b"%08x" % crc
+
+
+def _adds_up(batch: pa.RecordBatch) -> bool:
+    """Format 1's checksum does not say where one row's residuals end, but the row's cost does."""
+    if not len(batch["residuals"].values):
+        return True
+    costs = [np.nan if row is None else np.vdot(row, row) / 2 for row in rows_of(batch["residuals"])]
+    values = batch["value"].to_numpy()
+    return bool((np.isclose(costs, values, rtol=1e-12, atol=0) | np.isnan(values)).all())
