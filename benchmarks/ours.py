@@ -100,9 +100,9 @@ def stop(entry: Entry, name: str, seed: int) -> Stop:
         residuals, evaluations = problem.outputs(x), evaluations + 1
         if problem.reduce(residuals) <= problem.target():
             reach = min(reach, executor.now() + 1)  # it is called as the round begins
-        return residuals
+        return residuals[: problem.observed.size]
 
-    options = {"max_time": entry.setting.cap(problem.n), **dict(entry.options)}
+    options = {"max_time": entry.setting.cap(problem.n), "prior": problem.prior, **dict(entry.options)}
     result = _solve(entry, problem, objective, seed, executor, options)
     return Stop.judge(
         problem,

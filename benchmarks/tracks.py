@@ -131,6 +131,14 @@ def _stop(half: str, targets: dict[str, float]) -> Table:
     return Table(("Simulators", "Workers"), tracks)
 
 
+def _priors() -> Table:
+    tracks = [
+        Track((half, workers), (Entry(Setting(f"priors-{half}", SQUARES, Noise.NONE, workers, Measure.STOP)),), target)
+        for (half, target), workers in product((("confirming", 2.5), ("tuning", None)), (8, 32))
+    ]
+    return Table(("Half", "Workers"), tracks)
+
+
 NOISY_TARGETS = {
     (noise, form, workers): target
     for noise, form, pair in [
@@ -145,6 +153,7 @@ NOISY_TARGETS = {
 TABLES = {
     "stop-confirming": _stop("confirming", {"all": 1.5, "third-party": 2}),
     "stop-tuning": _stop("tuning", {}),
+    "priors": _priors(),
     "more-wild": _smooth("more-wild", {SQUARES: (1.3, 2, 2.3, 2.7), SCALAR: (1.3, 2, 2.5, 4)}),
     "held-out": _held_out(),
     "noisy": _noisy([Noise.MULTIPLICATIVE, Noise.ROUNDED], Measure.ROUNDS, NOISY_TARGETS),

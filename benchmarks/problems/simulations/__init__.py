@@ -43,14 +43,17 @@ PAIRS = (
     Pair("libroadrunner", (petab.boehm, petab.rahman), logarithmic=True),
     Pair("libroadrunner", (petab.bruno, petab.sneyd), logarithmic=True),
 )
-MODELS = {model.__name__: (pair, model) for pair in PAIRS for model in pair.models}
+# With 50 to 200 parameters and a prior, by half. `crust` is a variant of `sounding`, so it cannot be held out.
+ILL_POSED = (fields.crust, fields.catalyst, fields.plate), (fields.bridge, fields.river, fields.tissue)
+_FIELDS = [Pair(OWN, models, logarithmic=True) for models in zip(*ILL_POSED, strict=True)]
+MODELS = {model.__name__: (pair, model) for pair in (*PAIRS, *_FIELDS) for model in pair.models}
 SUITES = {
     f"simulations-{half}-{part}": [
         pair.name(half) for pair in PAIRS if part == "all" or (part == OWN) == (pair.simulator == OWN)
     ]
     for half in HALVES
     for part in PARTS
-}
+} | {f"priors-{half}": [model.__name__ for model in models] for half, models in zip(HALVES, ILL_POSED, strict=True)}
 
 
 def sizes(suite: str) -> dict[str, int]:

@@ -42,6 +42,10 @@ class Calibration(Problem):
     def __post_init__(self) -> None:
         object.__setattr__(self, "function", self._residuals)
 
+    @property
+    def prior(self) -> tuple[Array, Array] | None:
+        return None if self.prior_mean is None else (self.prior_mean, self.prior_sigma)
+
     def target(self, floor: float = 0.0) -> float:
         return self.f_star + GOOD
 

@@ -1,5 +1,7 @@
 """Our own models with a parameter for each layer or cell. The data do not determine them all, so each has a prior."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solveh_banded
@@ -33,9 +35,8 @@ def borehole() -> Model:
     return Model(run, 2.5 * _patchy("borehole", (layers,), 0.4, 2), 2.5, span=10, prior=0.4, errors=errors)
 
 
-def sounding() -> Model:
-    """A magnetotelluric sounding of 44 layers of unknown resistivity, in ohm metres."""
-    thicknesses, induction = 20 * 1.14 ** np.arange(43), 8e-7j * np.pi**2 * np.logspace(-2, 3.5, 30)
+def _magnetotelluric(thicknesses: Array) -> Callable[[Array], Outputs]:
+    induction = 8e-7j * np.pi**2 * np.logspace(-2, 3.5, 30)
 
     def run(resistivity: Array) -> Outputs:
         intrinsic = np.sqrt(np.outer(resistivity, induction))
@@ -45,7 +46,57 @@ def sounding() -> Model:
             impedance = own * (impedance + own * damped) / (own + impedance * damped)
         return {"resistivity": abs(impedance**2 / induction), "phase": np.angle(impedance, deg=True)}
 
+    return run
+
+
+def sounding() -> Model:
+    """A magnetotelluric sounding of 44 layers of unknown resistivity, in ohm metres."""
+    run = _magnetotelluric(20 * 1.14 ** np.arange(43))
     return Model(run, 100 * _patchy("sounding", (44,), 0.2, 2), 100, prior=0.25, errors={"phase": 0.5})
+
+
+def crust() -> Model:
+    """The same with 64 layers and far greater contrasts."""
+    run = _magnetotelluric(20 * 1.09 ** np.arange(63))
+    return Model(run, 100 * _patchy("crust", (64,), 0.8, 3), 100, span=100, prior=0.8, errors={"phase": 1})
+
+
+def catalyst() -> Model:
+    """A second-order reaction along a bed of 90 cells of unknown activity, at four flows."""
+
+    def run(activity: Array) -> Outputs:
+        left = 1 / (1 + np.outer((0.01, 0.03, 0.1, 0.3), np.cumsum(activity)))
+        return {"reactant": left[:, 8::9], "heat": (activity * left**2).reshape(4, 6, -1).sum(axis=2)}
+
+    return Model(run, _patchy("catalyst", (90,), 0.6, 4), 1, span=50, prior=0.6)
+
+
+def bridge() -> Model:
+    """A continuous girder of 56 segments of unknown stiffness: its sag under five loads, and six frequencies."""
+    bending, free = np.diff(np.eye(58), 2, axis=0), np.setdiff1d(np.arange(58), [0, 25, 57])
+
+    def run(stiffness: Array) -> Outputs:
+        squares, modes = np.linalg.eigh((bending.T * stiffness @ bending)[np.ix_(free, free)])
+        return {"sag": (modes[2::6] / squares) @ modes[[5, 14, 31, 40, 49]].T, "frequency": np.sqrt(squares[:6])}
+
+    return Model(run, _patchy("bridge", (56,), 0.4, 2), 1, prior=0.4)
+
+
+def tissue() -> Model:
+    """Light diffuses through 14 by 14 cells of unknown absorption, between 8 lamps and 12 sensors on the rim."""
+    side = 14
+    cells = np.arange(side**2).reshape(side, side)
+    rim = np.r_[cells[0, :-1], cells[:-1, -1], cells[-1, :0:-1], cells[:0:-1, 0]]
+    lamps, sensors = np.eye(side**2)[:, rim[3::6][:8]], rim[1::4][:12]
+
+    def run(absorption: Array) -> Outputs:
+        band = np.zeros((side + 1, side, side))
+        band[0], band[1, :, :-1], band[-1, :-1] = 4 + absorption.reshape(side, side), -1, -1
+        light = solveh_banded(band.reshape(side + 1, -1), lamps, lower=True, check_finite=False)
+        return {"attenuation": -np.log(light[sensors])}
+
+    truth = 0.15 * _patchy("tissue", (side, side), 0.6, 1.5)
+    return Model(run, truth, 0.15, span=50, prior=0.6, errors={"attenuation": 0.03})
 
 
 def plate() -> Model:
