@@ -10,7 +10,7 @@ from dfo_dist.methods.base import Task
 from dfo_dist.problem import Array
 
 EPSILON = float(np.finfo(float).eps)
-OFFSET = 0.1  # standard errors: the step that a fit may leave (Bates and Watts's relative offset)
+OFFSET = 0.1  # standard errors: what a fit may leave of each parameter; spread over n, that gains √n times more
 COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
 FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
 ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge
@@ -54,7 +54,7 @@ class Tolerance:
 
     def gain(self, value: float, share: float = FTOL) -> float:
         if self.statistical(value):
-            gain = min(OFFSET**2 * self.variance(value), COST_SHARE * value)
+            gain = min(OFFSET**2 * self.variance(value) * np.sqrt(self.task.space.n), COST_SHARE * value)
         else:
             gain = (share if self.ftol is None else self.ftol) * self.size(value)
         if self.task.target is not None and value > self.task.target:  # the user wants that, if it can be had

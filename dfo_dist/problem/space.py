@@ -13,6 +13,7 @@ from dfo_dist.problem.formats import Rounding
 
 HUGE_BOUND = 1e15  # users write such numbers for "no bound", so they say nothing of scale
 NEGLIGIBLE_START = 1e-6  # a start this small beside its box stands for zero
+VAGUE = 3  # times a start: a prior with a wider deviation says nothing of scale
 LOG_GRID = 2.0**-44  # logarithms are multiples of this, so that a recorded value gives back its coordinate exactly
 
 
@@ -40,6 +41,7 @@ class Space:
     quantize: Callable[[Array], Array] | None = None  # the point that the objective would really use
     formats: list[list[str]] = field(default_factory=list)  # in which each variable is written, if any is
     ties: tuple[Tie, ...] = ()
+    deviations: Array | None = None  # of a prior
 
     @cached_property
     def free(self) -> Indices:
@@ -68,6 +70,17 @@ class Space:
 
     @cached_property
     def scale(self) -> Array:
+        if self.deviations is None or self.scale_given:
+            return self._guess
+        return np.where(self.informed, np.minimum(2 * self.deviations[self.free], self.width), self._guess)
+
+    @cached_property
+    def informed(self) -> Mask:
+        """The variables whose prior gives their scale, and keeps a step sound before their slopes are known."""
+        return (np.inf if self.deviations is None else self.deviations[self.free]) <= VAGUE * self._guess
+
+    @cached_property
+    def _guess(self) -> Array:
         """A variable's own start is the best guess at its size, unless that is zero."""
         zero = np.abs(self.start) <= np.where(self.width < HUGE_BOUND, NEGLIGIBLE_START * np.minimum(self.width, 1), 0)
         return np.where(zero | self.scale_given, self.fallback, np.minimum(np.abs(self.start), self.width))

@@ -1,6 +1,6 @@
 """The Taylor kernel's hyperparameters, and the prior over them.
 
-For displacements u and u' from the incumbent, with v = u∘stretch and z = v·turn, the kernel is
+For steps s from the incumbent, warped to u = (exp(bend∘s) − 1) / bend, with v = u∘stretch and z = v·turn, the kernel is
 
     k(u, u') = u·u' + Σₖ mixedₖ (z·z')ᵏ + Σₖ separableₖ Σⱼ (vⱼ v'ⱼ)ᵏ + bowl |z|²|z'|².
 
@@ -14,12 +14,17 @@ from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
+from scipy.special import exprel
 
 from dfo_dist.problem import Array
 
 SEPARABLE_ORDERS = 3
 # Prior standard deviations of logarithms. Like those in `Prior.build`, they were set on the benchmark's tuning half.
 STRETCH_SPREAD, TURN_SPREAD = 1.6, 0.27
+BEND_SPREAD = (
+    1.0  # a bend of ±1 turns a logarithm into its value or its reciprocal, and a value into its square or logarithm
+)
+STEEPEST = 30  # of bend·s, so that far points do not overflow
 
 
 class Error(IntEnum):
@@ -36,7 +41,8 @@ class Prior:
     """Independent normal priors on the parameters θ. The logarithms of the weights are `design @ θ[:count]`.
 
     The weights are, in order: the mixed orders from 1 to `degree`, the first omitted order, the separable orders from
-    2, the bowl, and the errors. The rest of θ is log `stretch`, then the symmetric logarithm of `turn`.
+    2, the bowl, and the errors. The rest of θ is log `stretch`, `bend` and a share of it that all variables have in
+    common, and then the symmetric logarithm of `turn`.
     """
 
     n: int
@@ -76,14 +82,18 @@ class Prior:
             degree,
             separable,
             design.T,
-            np.r_[mean, np.zeros(n + n * n)],
-            np.r_[spread, np.full(n, stretch), np.full(n * n, turn)],
-            np.r_[stride, np.full(n, 0.6), np.full(n * n, turn / 2)],
+            np.r_[mean, np.zeros(2 * n + 1 + n * n)],
+            np.r_[spread, np.full(n, stretch), np.full(n + 1, BEND_SPREAD), np.full(n * n, turn)],
+            np.r_[stride, np.full(n, 0.6), np.full(n + 1, BEND_SPREAD / 2), np.full(n * n, turn / 2)],
         )
 
     @property
     def count(self) -> int:
         return self.design.shape[1]
+
+    @property
+    def turn_start(self) -> int:
+        return self.count + 2 * self.n + 1
 
     def index(self, error: Error) -> int:
         """Where in θ the logarithm of this error's weight is."""
@@ -102,7 +112,8 @@ class Kernel:
         self.bowl = float(self.weights[-len(Error) - 1])
         self.errors = self.weights[-len(Error) :]
         self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
-        self._logs, self._axes = np.linalg.eigh(theta[prior.count + prior.n :].reshape(prior.n, prior.n))
+        self.bend = theta[prior.count + prior.n : prior.turn_start - 1] + theta[prior.turn_start - 1]
+        self._logs, self._axes = np.linalg.eigh(theta[prior.turn_start :].reshape(prior.n, prior.n))
         self.turn = (self._axes * np.exp(self._logs)) @ self._axes.T
         self.frame = self.stretch[:, None] * self.turn  # z = u @ frame
 
@@ -120,9 +131,20 @@ class Kernel:
     def inverse_metric(self) -> Array:
         return np.linalg.inv(self.metric).astype(float, copy=False)
 
+    def warp(self, points: Array) -> tuple[Array, Array]:
+        """Each u, and its slope."""
+        exponents = np.clip(self.bend * points, -STEEPEST, STEEPEST)
+        return points * exprel(exponents), np.exp(exponents)
+
+    def by_bend(self, points: Array, by_warped: Array) -> Array:
+        """A derivative by `bend`, from that by each of the warped points."""
+        t = np.clip(self.bend * points, -STEEPEST, STEEPEST)
+        rates = np.where(np.abs(t) > 1e-5, (np.exp(t) - exprel(t)) / np.where(t == 0, 1, t), 0.5)
+        return (by_warped * points**2 * rates).sum(axis=0)
+
     def turned_toward(self, hessian: Array, share: float) -> "Kernel":
         """Move `turn`, and its prior, this share of the way to where the Hessian by u would be round in z."""
-        prior, first = self.prior, self.prior.count + self.prior.n
+        prior, first = self.prior, self.prior.turn_start
         curvatures, axes = np.linalg.eigh(hessian / np.outer(self.stretch, self.stretch))
         logs = np.log(np.maximum(np.abs(curvatures), np.abs(curvatures).max() * 1e-8 + 1e-300)) / 2
         aim = (axes * (logs - logs.mean())) @ axes.T
@@ -134,12 +156,18 @@ class Kernel:
         theta[self.prior.index(error)] = log_weight
         return Kernel(self.prior, theta)
 
-    def chain(self, by_log_weights: Array, by_log_stretch: Array, by_turn: Array) -> Array:
+    def chain(self, by_log_weights: Array, by_log_stretch: Array, by_bend: Array, by_turn: Array) -> Array:
         """The gradient by θ of a function plus `penalty`, from that function's derivatives by the kernel's parts."""
         half_gaps = (self._logs[:, None] - self._logs) / 2 + 1e-30
         exp_slopes = np.exp((self._logs[:, None] + self._logs) / 2) * np.sinh(half_gaps) / half_gaps  # Daleckii–Krein
         by_log_turn = self._axes @ (self._axes.T @ by_turn @ self._axes * exp_slopes) @ self._axes.T
         gradient = np.concatenate(
-            [by_log_weights @ self.prior.design, by_log_stretch, (by_log_turn + by_log_turn.T).ravel() / 2]
+            [
+                by_log_weights @ self.prior.design,
+                by_log_stretch,
+                by_bend,
+                [by_bend.sum()],
+                (by_log_turn + by_log_turn.T).ravel() / 2,
+            ]
         )
         return gradient + (self.theta - self.prior.mean) / self.prior.spread**2

@@ -77,9 +77,10 @@ class Factorisation:
     def __init__(self, kernel: Kernel, data: Data, algebra: Algebra = CPU, jitter: float = JITTER) -> None:
         self.kernel, self.data, self.algebra, self.jitter = kernel, data, algebra, jitter
         self.misfit = np.inf
-        turned = data.points @ kernel.frame
+        self._warped = kernel.warp(data.points)[0]
+        turned = self._warped @ kernel.frame
         self._squares = (turned**2).sum(axis=1)
-        self.turned, self.features = algebra.array(turned), algebra.array(features(kernel, data.points, turned))
+        self.turned, self.features = algebra.array(turned), algebra.array(features(kernel, self._warped, turned))
         self._inner = self.turned @ self.turned.T
 
         relative = data.sizes / data.slope
@@ -164,10 +165,17 @@ class Factorisation:
         excess *= horner(derivative(kernel.mixed), self._inner)
         own_slope = (degree + 1) * kernel.omitted * self._squares**degree + kernel.errors[Error.ROUGH]
         diagonal(excess)[:] += self.algebra.array(own * own_slope) + 2 * kernel.bowl**0.5 * pulls[:, -1]
-        by_turn = 2 * (self.data.points * kernel.stretch).T @ host(excess @ self.turned)
+        by_turned, stretched, n = 2 * host(excess @ self.turned), self._warped * kernel.stretch, kernel.prior.n
+        by_turn, pulls = stretched.T @ by_turned, 2 * host(pulls)
+        by_warped = by_turned @ kernel.frame.T + pulls[:, :n]
+        for order, weight in enumerate(kernel.separable, start=2):
+            slopes = order * np.sqrt(weight) * kernel.stretch * stretched ** (order - 1)
+            by_warped += pulls[:, (order - 1) * n : order * n] * slopes
         by_stretch = (by_turn * kernel.turn).sum(axis=1) + 2 * np.arange(2, len(by_features) + 2) @ by_features
         half = self._evidence / 2
-        return kernel.chain(half * by_weights, half * by_stretch, half * by_turn)
+        return kernel.chain(
+            half * by_weights, half * by_stretch, half * kernel.by_bend(self.data.points, by_warped), half * by_turn
+        )
 
 
 def factorise(kernel: Kernel, data: Data, algebra: Algebra = CPU) -> Factorisation:

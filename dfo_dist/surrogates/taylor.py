@@ -71,7 +71,8 @@ class TaylorModel:
         kernel, (count, n) = self.kernel, points.shape
         turned, written, inner, cross = self._cross(points)
         orders = np.arange(2, len(kernel.separable) + 2)[:, None]
-        stretched = (points * kernel.stretch)[:, None]
+        warped, rates = kernel.warp(points)
+        stretched = (warped * kernel.stretch)[:, None]
         common = np.sqrt(kernel.separable)[:, None] * orders * stretched ** (orders - 2) * kernel.stretch
         slopes, bends = common * stretched, common * (orders - 1) * kernel.stretch  # of the separable features
 
@@ -81,6 +82,7 @@ class TaylorModel:
         cross_slopes += depth * outward[:, :, None] * self.fit.features[:, -1]
         cross_slopes += self._terms[0]
         cross_slopes += np.einsum("pkj,kjd->pjd", slopes, self._terms[1:])
+        cross_slopes *= rates[:, :, None]
         jacobian = cross_slopes @ self._alpha
         outputs = self.centre + cross @ self._alpha
         gradient, gauss_newton = (
@@ -93,16 +95,18 @@ class TaylorModel:
         axis = np.arange(n)
         terms, round_shape = weights @ self.fit.features, kernel.frame @ kernel.frame.T
         curvature[:, axis, axis] += (terms[:, n:-1].reshape(bends.shape) * bends).sum(axis=1)
-        curvature += self.goal.softening(outputs, jacobian)
         curvature += depth * terms[:, -1, None, None] * round_shape
+        curvature *= (both := rates[:, :, None] * rates[:, None])
+        curvature[:, axis, axis] += kernel.bend * (cross_slopes @ weights[:, :, None])[..., 0]
+        curvature += self.goal.softening(outputs, jacobian)
         if self.carried is not None:
             gradient, curvature = gradient + points @ self.carried, curvature + self.carried
 
         growth = horner(derivative(self._own), squares)[:, None]
-        prior_slope = (growth + depth * written[:, -1:]) * outward + points
+        prior_slope = (growth + depth * written[:, -1:]) * outward + warped
         prior_slope += (written[:, n:-1].reshape(slopes.shape) * slopes).sum(axis=1)
         solved = CPU.solve(self.fit.factor, CPU.solve(self.fit.factor, cross.T), transposed=True).T
-        variance_gradient = 2 * (prior_slope * (1 + JITTER) - (cross_slopes @ solved[:, :, None])[..., 0])
+        variance_gradient = 2 * (rates * prior_slope * (1 + JITTER) - (cross_slopes @ solved[:, :, None])[..., 0])
         covariance = np.empty(0)
         if with_covariance:
             known = CPU.solve(self.fit.factor, cross_slopes.reshape(count * n, -1).T).T.reshape(count, n, -1)
@@ -110,10 +114,11 @@ class TaylorModel:
             prior = growth[:, None] * round_shape + radial[:, :, None] * outward[:, None]
             prior[:, axis, axis] += 1 + (slopes**2).sum(axis=1)
             prior[:, axis, axis] *= 1 + JITTER
-            covariance = self.fit.variance * (prior - known @ known.transpose(0, 2, 1))
+            covariance = self.fit.variance * (both * prior - known @ known.transpose(0, 2, 1))
         return Derivatives(gradient, gauss_newton, curvature, self.fit.variance * variance_gradient, covariance)
 
     def _cross(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        points = self.kernel.warp(points)[0]
         turned = points @ self.kernel.frame
         written, inner = features(self.kernel, points, turned), turned @ self.fit.turned.T
         return turned, written, inner, horner(self.kernel.mixed, inner) + written @ self.fit.features.T

@@ -44,7 +44,10 @@ PAIRS = (
     Pair("libroadrunner", (petab.bruno, petab.sneyd), logarithmic=True),
 )
 # With 50 to 200 parameters and a prior, by half. `crust` is a variant of `sounding`, so it cannot be held out.
-ILL_POSED = (fields.crust, fields.catalyst, fields.plate), (fields.bridge, fields.river, fields.tissue)
+ILL_POSED = (
+    (fields.crust, fields.catalyst, fields.plate, fields.smooth_plate),
+    (fields.bridge, fields.river, fields.tissue, fields.smooth_tissue),
+)
 _FIELDS = [Pair(OWN, models, logarithmic=True) for models in zip(*ILL_POSED, strict=True)]
 MODELS = {model.__name__: (pair, model) for pair in (*PAIRS, *_FIELDS) for model in pair.models}
 SUITES = {

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,7 +37,7 @@ class Calibration(Problem):
     logarithmic: bool  # whether x holds the logarithms of the simulator's parameters
     truth: Array  # the x that made the observations, or the published fit
     prior_mean: Array | None = None  # of x
-    prior_sigma: Array | None = None
+    prior_sigma: Array | None = None  # standard deviations, or a covariance
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "function", self._residuals)
@@ -49,9 +49,14 @@ class Calibration(Problem):
     def target(self, floor: float = 0.0) -> float:
         return self.f_star + GOOD
 
+    @cached_property
+    def _whitening(self) -> Array:
+        sigma = self.prior_sigma
+        return np.diag(1 / sigma) if sigma.ndim == 1 else np.linalg.inv(np.linalg.cholesky(sigma))
+
     def _residuals(self, x: Array) -> Array:
         misfits = (self.simulate(x) - self.observed) / self.sigma
-        return misfits if self.prior_mean is None else np.r_[misfits, (x - self.prior_mean) / self.prior_sigma]
+        return misfits if self.prior_mean is None else np.r_[misfits, self._whitening @ (x - self.prior_mean)]
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class Model:
     scatter: Array | float = 0.5  # σ of the logarithm of the start over the truth
     span: ArrayLike = 20.0  # the bounds are this factor below and above the start
     prior: float | None = None  # σ of each parameter as a share of its start, which is the prior's mean
+    correlation: Array | None = None  # of that prior
     errors: Mapping[str, float] = field(default_factory=dict)  # of measurement, by group
     measured: tuple[Array, Array] | None = None  # real observations and their errors, in place of synthetic ones
     limits: tuple[Array, Array] | None = None  # published bounds, in place of the span
@@ -78,6 +84,8 @@ class Model:
         posed = np.log if logarithmic else np.array
         x0 = posed(np.clip(start, lower, upper))
         has_prior = self.prior is not None
+        spread = (self.prior or 0) * (np.ones(x0.size) if logarithmic else x0)
+        spread = spread if self.correlation is None else np.outer(spread, spread) * self.correlation
         return Calibration(
             name,
             x0,
@@ -90,7 +98,7 @@ class Model:
             logarithmic=logarithmic,
             truth=posed(np.clip(truth, lower, upper)),
             prior_mean=x0.copy() if has_prior else None,
-            prior_sigma=self.prior * (np.ones(x0.size) if logarithmic else x0) if has_prior else None,
+            prior_sigma=spread if has_prior else None,
         )
 
     def _measure(self, exact: dict[str, Array], rng: np.random.Generator) -> tuple[Array, Array]:

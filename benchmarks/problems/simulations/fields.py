@@ -1,11 +1,13 @@
 """Our own models with a parameter for each layer or cell. The data do not determine them all, so each has a prior."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter
+from scipy.spatial.distance import cdist
 
 from benchmarks.problems.problem import generator
 from benchmarks.problems.simulations.calibration import Model, Outputs, integrate
@@ -16,6 +18,12 @@ def _patchy(name: str, shape: tuple[int, ...], spread: float, length: float) -> 
     """A log-normal field about 1, correlated over `length` cells."""
     smooth = gaussian_filter(generator(name, 1).standard_normal(shape), length)
     return np.exp(spread * (smooth - smooth.mean()) / smooth.std()).ravel()
+
+
+def _correlation(shape: tuple[int, ...], length: float) -> Array:
+    """That of `_patchy`, with a hundredth of the variance left to each cell alone."""
+    cells = np.indices(shape).reshape(len(shape), -1).T
+    return 0.99 * np.exp(-cdist(cells, cells, "sqeuclidean") / (2 * length) ** 2) + 0.01 * np.eye(len(cells))
 
 
 def borehole() -> Model:
@@ -115,6 +123,15 @@ def plate() -> Model:
         return {f"source {i + 1}": voltages[11:110:7, i] for i in range(6)}
 
     return Model(run, _patchy("plate", (rows, columns), 0.8, 1.5), 1, span=100, prior=0.8)
+
+
+def smooth_plate() -> Model:
+    """The same plate, with a prior that knows how smooth it is."""
+    return replace(plate(), correlation=_correlation((12, 10), 1.5))
+
+
+def smooth_tissue() -> Model:
+    return replace(tissue(), correlation=_correlation((14, 14), 1.5))
 
 
 def river() -> Model:

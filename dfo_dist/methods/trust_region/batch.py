@@ -125,7 +125,7 @@ class Batch:
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
             for i, (centre, shape) in enumerate(centres)
         ]
-        if n >= max(self.width, FEW_VARIABLES) and not local.goal.squares:  # chance would miss the stale slopes
+        if n >= max(self.width, FEW_VARIABLES):  # chance would miss the stale slopes
             pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
         points = most_informative(local.model, planned, pools, turns)
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY

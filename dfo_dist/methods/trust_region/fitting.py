@@ -39,7 +39,7 @@ class Memory:
         """
         if local.goal.squares:
             jacobian = np.nan_to_num(local.model.jacobian(), posinf=0, neginf=0)
-            squares, axes = np.linalg.eigh(local.goal.gauss_newton(local.model.centre, jacobian.T) / 2)
+            squares, axes = np.linalg.eigh(jacobian.T @ jacobian)
             return replace(self, stiffness=(axes * np.sqrt(np.abs(squares) + SOFTEST**2 * squares.max())) @ axes.T)
         if not (np.isfinite(hessian).all() and hessian.any()):
             return self

@@ -39,7 +39,8 @@ class Start:
     @property
     def scale(self) -> Array:
         space, scale = self._task.space, np.array([finding.scale for finding in self._findings])
-        return space.scale if space.scale_given else np.minimum(shared(scale, self._effects), space.width)
+        scale = np.where(space.informed, scale, shared(scale, self._effects))
+        return space.scale if space.scale_given else np.minimum(scale, space.width)
 
     @property
     def probing(self) -> bool:
@@ -64,7 +65,7 @@ class Start:
     def _first_gradient(self) -> int:
         """The evaluations before the first model, which does not wait for a last, partly filled round."""
         n, workers = self._task.space.n, self._task.workers
-        return (n + 1) // workers * workers or n + 1
+        return max(n + 1 - self._task.space.informed.sum(), 2) // workers * workers or min(n + 1, workers)
 
     @property
     def _doubtful(self) -> bool:
@@ -80,9 +81,12 @@ class Start:
         return not self._doubtful
 
     def complete(self, sides: int) -> None:
-        """Have each variable probed on this many sides, beside whatever else goes out."""
+        """Have each variable probed on this many sides, beside whatever else goes out. A prior can spare it that."""
+        space, samples = self._task.space, self._task.samples
+        lacks_forecast = samples.best is not None and np.isnan(samples.raw[samples.best]).any()
+        wanted = np.flatnonzero(~space.informed | lacks_forecast).tolist()
         for offset in (NARROW, WIDE)[:sides]:
-            self.urgent += filter(None, (self._probe(i, offset * s) for i, s in enumerate(self._task.space.scale)))
+            self.urgent += filter(None, (self._probe(i, offset * space.scale[i]) for i in wanted))
 
     def propose(self, wanted: int) -> list[Proposal]:
         if wanted > 2 * self._task.space.n + 1:  # a worker can be spared to look for noise
@@ -171,7 +175,8 @@ class Start:
     def _design(self) -> Iterator[Proposal]:
         space, rng = self._task.space, self._task.rng
         for offset in NARROW, WIDE:
-            yield from filter(None, (self._probe(i, offset * scale) for i, scale in enumerate(space.scale)))
+            order = np.argsort(space.informed, kind="stable").tolist()
+            yield from filter(None, (self._probe(i, offset * space.scale[i]) for i in order))
         for drawn in count():  # the more workers there are, the more scales they can cover
             variety = min(1 + drawn / (2 * space.n + 10), MOST_VARIETY)
             move = SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, space.n)[0]

@@ -24,7 +24,11 @@ class Format1:
             document
             | {"x0": start, "lower": lower, "upper": upper, "metadata": {} if simulated else metadata}
             | {"log": own.get("log", [False] * n), "formats": own.get("formats", [[]] * n * simulated), "ties": []}
-            | {"sign": own.get("sign", 1.0), "outputs": list(map(vars, _series(own, document["least_squares"]))), "recorded": []}
+            | {
+                "sign": own.get("sign", 1.0),
+                "outputs": list(map(vars, _series(own, document["least_squares"]))),
+                "recorded": [],
+            }
         )
         self._origins = np.array(own.get("origins", np.ones(n)))
         self._landmarks = list(zip((document["lower"], document["upper"]), self.problem.space.limits, strict=True))
@@ -73,7 +77,9 @@ _POINTS = "x0", "lower", "upper"
 
 
 def _series(metadata: dict[str, Any], squares: bool) -> list[Series]:
-    if not squares and (name := metadata.get("objective")):  # a simulation that was called plainly had a sign in its name
+    if not squares and (
+        name := metadata.get("objective")
+    ):  # a simulation that was called plainly had a sign in its name
         sign = metadata.get("sign", -1.0 if name.startswith("-") else 1.0)
         return [Series(name if "sign" in metadata else name.removeprefix("-"), None, [], [[0]], None, [sign])]
     return [
