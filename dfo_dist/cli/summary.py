@@ -1,19 +1,36 @@
-"""A result by its parameters' names, as JSON and as the rows that the terminal and the report share."""
+"""A result by the names of its parameters and outputs, as JSON and as rows that the terminal and the report share."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.problem import Array
+from dfo_dist.problem.goal import RobustFit
+from dfo_dist.problem.series import Series
 from dfo_dist.runtime.record.accounts import duration
 from dfo_dist.simulators.errors import shorten
 
 NEAR_BOUND = 1e-9  # relative
+TERMINAL_PARAMETERS, TERMINAL_ROWS = 50, 20  # the answer gets a screen, and each other table half of one
+PRIOR = "(prior)"  # its entry among the groups
+
+VARIABLE_HEADER = ("parameter", "value", "standard error", "start", "lower", "upper", "prior", "")
+FIT_HEADER = ("output", "simulated", "target", "cost", "group")
+SHARE_HEADER = ("group", "values", "cost", "share")
+
+T = TypeVar("T")
+
+
+class Belief(NamedTuple):
+    """A parameter's prior. If the parameter is `log`, `sigma` is that of its natural logarithm."""
+
+    mean: float
+    sigma: float
 
 
 @dataclass(frozen=True)
@@ -25,37 +42,152 @@ class Variable:
     lower: float
     upper: float
     log: bool
+    free: bool  # neither fixed nor tied
+    prior: Belief | None
     note: str
 
     def cells(self) -> list[str]:
         error = "" if self.error is None or math.isnan(self.error) or self.lower == self.upper else f"{self.error:.2g}"
         bounds = ("" if math.isinf(bound) else f"{bound:.6g}" for bound in (self.lower, self.upper))
-        return [self.name, f"{self.value:.8g}", error, f"{self.start:.6g}", *bounds, self.note]
-
-
-VARIABLE_HEADER = ("parameter", "value", "standard error", "start", "lower", "upper", "")
+        prior = f"{self.prior.mean:.6g} ± {self.prior.sigma:.3g}" + " in ln" * bool(self.log) if self.prior else ""
+        return [self.name, f"{self.value:.8g}", error, f"{self.start:.6g}", *bounds, prior, self.note]
 
 
 @dataclass(frozen=True)
-class Fit:
-    """One output beside its targets. `keys` has each target's cells in the columns `by`, if there are any."""
+class Output:
+    """One named output at the result. One that is not fitted has no `residuals` and no cost."""
+
+    series: Series
+    simulated: Array
+    errors: Array  # NaN where unknown
+    residuals: Array
+    cost: float
+
+    @property
+    def name(self) -> str:
+        return self.series.name
+
+    @property
+    def group(self) -> str:
+        return self.series.group or self.series.name
+
+    @property
+    def targets(self) -> Array:
+        """Empty if it has none."""
+        return np.array(self.series.targets or (), dtype=float)
+
+    def fit_cells(self) -> list[str]:
+        targets = self.targets
+        if targets.size == 1:
+            compared = [f"{self.simulated[0]:.8g}", f"{targets[0]:.8g}"]
+        else:
+            compared = [self._miss(), f"{targets.size:,} values"]
+        return [self.name, *compared, f"{self.cost:.4g}", self.group * (self.group != self.name)]
+
+    def forecast_cells(self, with_errors: bool) -> list[str]:
+        targets, errors = self.targets, self.errors
+        gaps = ("undetermined" * bool(np.isinf(errors).any()), "unknown" * bool(np.isnan(errors).any()))
+        error = ", ".join(filter(None, (_span(errors, ".2g"), *gaps))) * with_errors
+        observed = f"{targets.size:,} values, {self._miss()}" if targets.size > 1 else _span(targets, ".8g")
+        return [self.name, _span(self.simulated, ".8g" if self.simulated.size == 1 else ".5g"), error, observed]
+
+    def _miss(self) -> str:
+        with np.errstate(all="ignore"):
+            if self.series.log:
+                return f"off by a factor of {np.exp(_rms(np.log(self.simulated / self.targets))):.4g} (rms)"
+            return f"off by {_rms(self.simulated - self.targets):.4g} (rms)"
+
+
+class Share(NamedTuple):
+    """A part of the cost: a group's, which has this many `values`, or the prior's."""
 
     name: str
-    targets: Array
-    simulated: Array
-    residuals: Array
-    by: list[str]
-    keys: list[list[Any]]
+    values: int
+    cost: float
+    prior: bool = False
 
-    def cells(self) -> list[str]:
-        misfit = f"{self.residuals @ self.residuals / 2:.4g}"
-        if self.targets.size == 1:
-            return [self.name, f"{self.simulated[0]:.8g}", f"{self.targets[0]:.8g}", misfit]
-        spread = math.sqrt(np.mean((self.simulated - self.targets) ** 2))
-        return [self.name, f"off by {spread:.4g} (rms)", f"{self.targets.size} values", misfit]
+    def cells(self, total: float) -> list[str]:
+        return [self.name, f"{self.values:,}", f"{self.cost:.4g}", f"{self.cost / total:.1%}" if total > 0 else ""]
 
 
-FIT_HEADER = ("output", "simulated", "target", "cost")
+class Breakdown:
+    """A result by its outputs. It is empty if no evaluation has succeeded, or the result is from ask and tell.
+
+    `others` are the outputs outside the goal. `shares` add up to the cost, the largest first.
+    """
+
+    def __init__(self, result: Result) -> None:
+        self.is_fit, self._result = "cost" in result, result
+        self.fitted: list[Output] = []
+        self.others: list[Output] = []
+        self.shares: list[Share] = []
+        if "problem" in result and np.isfinite(result.fun).all():
+            self._data = replace(result.problem.goal, prior=None)
+            self._read_outputs()
+            self.shares = sorted(self._shares() if self.is_fit else (), key=lambda share: -share.cost)
+        self.total = sum(share.cost for share in self.shares)
+        self.grouped = any(each.group != each.name for each in self.fitted)
+
+    @property
+    def forecast_header(self) -> tuple[str, ...]:
+        return "forecast" if self.is_fit else "output", "value", "standard error", "observed, not fitted"
+
+    def _read_outputs(self) -> None:
+        result, place = self._result, 0
+        known = result.get("output_errors") or {}
+        for each in result.problem.series:
+            values = np.array(result.outputs.get(each.name, np.nan), dtype=float) + np.zeros(len(each.keys))
+            errors = np.array(known.get(each.name, np.nan), dtype=float) + np.zeros(values.size)
+            if not each.used:
+                self.others.append(Output(each, values, errors, np.empty(0), 0.0))
+            elif self.is_fit:
+                residuals, place = np.asarray(result.fun[place : place + values.size]), place + values.size
+                self.fitted.append(Output(each, values, errors, residuals, self._cost(residuals)))
+
+    def _cost(self, residuals: Array) -> float:
+        return self._data.report(self._data.total(residuals, self._result.x))
+
+    def _shares(self) -> list[Share]:
+        groups: dict[str, list[Share]] = {}
+        for each in self.fitted:
+            groups.setdefault(each.group, []).append(Share(each.name, each.residuals.size, each.cost))
+        shares = [together(parts, name) for name, parts in groups.items()]
+        residuals = np.asarray(self._result.fun)
+        return (shares or [Share("residuals", residuals.size, self._cost(residuals))]) + _prior_share(self._result)
+
+
+def _prior_share(result: Result) -> list[Share]:
+    """None or one."""
+    if "problem" not in result or (goal := result.problem.goal).prior is None or not math.isfinite(result.cost):
+        return []
+    residuals = goal.prior.residuals(result.x)
+    return [Share(PRIOR, residuals.size, goal.report(residuals @ residuals), prior=True)]
+
+
+def together(shares: Sequence[Share], name: str) -> Share:
+    return Share(name, sum(share.values for share in shares), sum(share.cost for share in shares))
+
+
+def largest(shares: Sequence[Share], most: int) -> list[Share]:
+    """The prior and the costliest groups, and then the other groups as one."""
+    kept, rest = foremost(shares, most, lambda share: math.inf if share.prior else share.cost)
+    return kept + [together(rest, f"{len(rest):,} other groups")] * bool(rest)
+
+
+def foremost(items: Sequence[T], most: int, importance: Callable[[T], float]) -> tuple[list[T], list[T]]:
+    """The `most` items that matter most, and the rest, both in their own order. One item alone is never left over."""
+    ranked = sorted(range(len(items)), key=lambda i: -importance(items[i]))
+    most += len(items) == most + 1
+    return [items[i] for i in sorted(ranked[:most])], [items[i] for i in sorted(ranked[most:])]
+
+
+def by_cost(output: Output) -> float:
+    return output.cost
+
+
+def forecasts_first(output: Output) -> float:
+    """Before validation data."""
+    return output.series.targets is None
 
 
 def objective_name(result: Result) -> str:
@@ -68,7 +200,7 @@ def objective_name(result: Result) -> str:
     return chosen[0] if chosen else problem.metadata.get("objective") or "fun"
 
 
-def variables(result: Result) -> list[Variable]:
+def parameters(result: Result) -> list[Variable]:
     """A result from ask and tell has no names or bounds."""
     n, problem = len(result.x), result.get("problem")
     unknown = np.full(n, np.inf)
@@ -76,10 +208,19 @@ def variables(result: Result) -> list[Variable]:
     x0, lower, upper = (problem.x0, problem.lower, problem.upper) if problem else (unknown * np.nan, -unknown, unknown)
     errors = [None] * n if result.get("x_errors") is None else result.x_errors
     logs = problem.space.log if problem else [False] * n
-    return [
-        Variable(names[i], x, errors[i], x0[i], lower[i], upper[i], logs[i], _note(result, i, lower[i], upper[i]))
-        for i, x in enumerate(result.x)
-    ]
+    free = np.isin(range(n), problem.space.free) if problem else [True] * n
+    notes = [_note(result, i, lower[i], upper[i]) for i in range(n)]
+    columns = names, result.x, errors, x0, lower, upper, logs, free, _beliefs(result), notes
+    return [Variable(*row) for row in zip(*columns, strict=True)]
+
+
+def _beliefs(result: Result) -> list[Belief | None]:
+    if "problem" not in result or (prior := result.problem.goal.prior) is None:
+        return [None] * len(result.x)
+    means, sigmas = (np.array(part, dtype=float) for part in result.problem.options["prior"])
+    sigmas = np.sqrt(sigmas.diagonal()) if sigmas.ndim == 2 else sigmas
+    rows = zip(means, sigmas, prior.root.any(axis=1), strict=True)
+    return [Belief(mean, sigma) if known else None for mean, sigma, known in rows]
 
 
 def _note(result: Result, i: int, lower: float, upper: float) -> str:
@@ -89,7 +230,7 @@ def _note(result: Result, i: int, lower: float, upper: float) -> str:
     if lower == upper:
         return "fixed"
     if i in result.get("ignored", ()):
-        return "has no effect"
+        return "has no effect" + " on the fit" * ("cost" in result)  # a forecast may still depend on it
     if i in result.get("undetermined", ()):
         return "not determined by the data"
     for side, bound in (("lower", lower), ("upper", upper)):
@@ -98,42 +239,57 @@ def _note(result: Result, i: int, lower: float, upper: float) -> str:
     return ""
 
 
-def fits(result: Result) -> list[Fit]:
-    if "cost" not in result or "problem" not in result or not np.isfinite(result.fun).all():
-        return []
-    fitted = [each for each in result.problem.series if each.used]
-    parts = np.split(np.asarray(result.fun), np.cumsum([len(each.keys) for each in fitted])[:-1])
-    return [
-        Fit(
-            each.name,
-            np.array(each.targets),
-            np.atleast_1d(result.outputs[each.name]),
-            part,
-            each.by,
-            each.keys * bool(each.by),
-        )
-        for each, part in zip(fitted, parts, strict=False)
-    ]
+class Rest(NamedTuple):
+    """The last row of a table in the terminal that has been cut short."""
+
+    size: int
+    header: tuple[str, ...]
+    cost: float = 0.0
+
+    def cells(self) -> list[str]:
+        costs = (f"{self.cost:.4g}" * (title == "cost") for title in self.header[1:])
+        return [f"{self.size:,} more, in the report", *costs]
+
+
+def variables(result: Result) -> Sequence[Variable | Rest]:
+    """The terminal's rows. Of many parameters it keeps those that need attention, and then the first free ones."""
+    kept, rest = foremost(parameters(result), TERMINAL_PARAMETERS, lambda each: each.free * (1 + bool(each.note)))
+    return [*kept, *[Rest(len(rest), VARIABLE_HEADER)] * bool(rest)]
 
 
 def output_tables(result: Result) -> list[tuple[tuple[str, ...], list[list[str]]]]:
-    """The fitted outputs and the others, each under its header."""
-    errors = result.get("output_errors") or {}
-    others = [
-        [each.name, _span(result.outputs[each.name], ".8g"), _span(errors.get(each.name, np.nan), ".2g")]
-        for each in (result.problem.series if "problem" in result else ())
-        if not each.used
-    ]
+    """For the terminal: the fitted outputs, the groups and the other outputs, each under its header."""
+    parts = Breakdown(result)
+
+    def table(header: tuple[str, ...], outputs: list[Output], importance: Any, cells: Any) -> Any:
+        kept, rest = foremost(outputs, TERMINAL_ROWS, importance)
+        return header, [*map(cells, kept), *[Rest(len(rest), header, sum(map(by_cost, rest))).cells()] * bool(rest)]
+
     tables = [
-        (FIT_HEADER, [fit.cells() for fit in fits(result)]),
-        (("forecast" if "cost" in result else "output", "value", "standard error"), others),
+        table(FIT_HEADER, parts.fitted, by_cost, Output.fit_cells),
+        (SHARE_HEADER, [share.cells(parts.total) for share in largest(parts.shares, TERMINAL_ROWS) if parts.grouped]),
+        table(parts.forecast_header, parts.others, forecasts_first, lambda each: each.forecast_cells(parts.is_fit)),
     ]
     return [(header, rows) for header, rows in tables if rows]
 
 
-def _span(values: Any, spec: str) -> str:
-    low, high = format(np.min(values), spec), format(np.max(values), spec)
-    return "" if low == "nan" else low if low == high else f"{low} to {high}"
+def _rms(values: Array) -> float:
+    return math.sqrt(np.mean(values**2))
+
+
+def _span(values: Array, spec: str) -> str:
+    """Of the finite values."""
+    if not (values := values[np.isfinite(values)]).size:
+        return ""
+    low, high = format(values.min(), spec), format(values.max(), spec)
+    return low if low == high else f"{low} to {high}"
+
+
+def _loss(result: Result) -> str:
+    if "problem" not in result or not isinstance(goal := result.problem.goal, RobustFit):
+        return ""
+    name = result.problem.options["loss"]
+    return f"{name if isinstance(name, str) else 'your own function'}, with f_scale = {goal.f_scale:g}"
 
 
 def facts(result: Result) -> dict[str, str]:
@@ -143,6 +299,8 @@ def facts(result: Result) -> dict[str, str]:
     errors = result.history["error"].drop_null() if result.nfail and timing else []
     rows = {
         "objective": f"{objective_name(result)} = {value:.10g}{noise}" if math.isfinite(value) else "",
+        "prior": "".join(f"{share.cost:.4g} of that cost" for share in _prior_share(result)),
+        "loss": _loss(result),
         "evaluations": f"{result.nfev:,} in {result.rounds:,} rounds"
         + (f", {result.nfail:,} failed" if result.nfail else ""),
         "last failure": headline(errors[-1].as_py()) if len(errors) else "",
@@ -162,7 +320,7 @@ def headline(error: str) -> str:
 
 def as_json(result: Result) -> dict[str, Any]:
     """SciPy's fields, with names in place of positions. A number that is not finite becomes null."""
-    names = [variable.name for variable in variables(result)]
+    names = [variable.name for variable in parameters(result)]
 
     def named(vector: Array | None) -> dict[str, float] | None:
         return None if vector is None else dict(zip(names, vector, strict=True))

@@ -15,6 +15,7 @@ from dfo_dist.cli.report.history import History
 from dfo_dist.cli.report.run_plots import _Bars, _paint, _parts_where
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators import Function
+from tests.cli.calibrations import GROUP, large, small
 
 MARKUP = "<script>document.title='ran'</script><img src=x> $\\frac$ &amp;"
 NAME = "<b>$k_{$</b>"
@@ -90,9 +91,54 @@ def test_the_page_in_a_browser(result, browser, dfo, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+def test_a_calibration_in_a_browser(browser, tmp_path):
+    result, page, complaints = small(tmp_path), browser.new_context(offline=True).new_page(), []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(dfo_dist.report(result.run_dir).save(tmp_path / "page.html").as_uri())
+    assert not complaints and page.locator("script, img, i").count() == 0
+    for section, words in {
+        "prior": ["rate (log)", "prior ± sigma"],
+        "correlations": ["depth", "inflow", "1.00"],
+        "scatter": [GROUP, "flow", "hollow: not fitted"],
+        "costs": [GROUP, "(prior)"],
+        "forecasts": ["late", "observed", f"{result.outputs['delay']:.5g} ± ", ", undetermined"],
+    }.items():
+        page.click(f"nav a[href='#{section}']")
+        plot = page.locator(f"#{section} svg")
+        assert plot.bounding_box()["height"] > 80
+        assert [word for word in words if word not in plot.text_content()] == []
+    costs = page.locator("#costs tbody td:nth-child(3)").all_inner_texts()
+    assert len(costs) == 3 and sum(map(float, costs)) == pytest.approx(result.cost, rel=1e-3)
+    assert page.locator("#forecasts tbody td:first-child").all_inner_texts() == ["late", "delay", "spare"]
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_a_large_calibration_lists_everything_and_says_what_it_condenses(browser, tmp_path):
+    result, page = large(), browser.new_context(offline=True).new_page()
+    path = dfo_dist.report(result).save(tmp_path / "page.html")
+    assert path.stat().st_size < 1.5e6
+    page.goto(path.as_uri())
+    listed = page.eval_on_selector_all("td:first-child", "cells => cells.map(cell => cell.textContent)")
+    assert {*result.outputs, *result.problem.names, *(each.group for each in result.problem.series)} <= set(listed)
+    for section, words in {
+        "fit": "the costliest 8 of 30 series and the costliest 40 of 2,000 single values",
+        "forecasts": "the first 40 of 200 single values",
+        "scatter": "The 6 costliest groups",
+        "costs": "The last bar adds up",
+        "correlations": "a block of 2 × 2",
+    }.items():
+        assert words in page.locator(f"#{section} .note").inner_text()
+    assert page.locator("#fit td").first.inner_text() == "h1234"
+    folded = page.locator("#fit details td").first
+    assert not folded.is_visible()
+    page.click("#fit summary")
+    assert folded.is_visible()
+
+
 def test_a_notebook_shows_the_same_plots(result, browser):
     report = dfo_dist.report(result)
-    assert list(report.figures) == ["convergence", "timeline", "time", "parameters", "fit"]
+    assert list(report.figures)[:5] == ["convergence", "timeline", "time", "parameters", "fit"]
     assert report.figures["fit"]._repr_svg_().startswith("<svg")
     best = next(line for line in report.figures["convergence"].axes[1].lines if line.get_label() == "best so far")
     assert best.get_ydata()[-1] == np.nanmin(result.history["value"].to_numpy())
@@ -100,7 +146,7 @@ def test_a_notebook_shows_the_same_plots(result, browser):
     assert sum(len(kind.get_paths()) for kind in bars) == np.isfinite(result.history["started"].to_numpy()).sum()
     page = browser.new_context(offline=True).new_page()
     page.set_content(report._repr_html_())
-    assert page.frame_locator("iframe").locator("figure svg").count() == 5
+    assert page.frame_locator("iframe").locator("figure svg").count() == len(report.figures)
 
 
 def test_lanes_never_overlap_and_exposed_training_agrees_with_the_accounts(result):

@@ -13,21 +13,16 @@ import matplotlib
 import numpy as np
 
 from dfo_dist.cli import summary
-from dfo_dist.cli.report import answer_plots, run_plots
+from dfo_dist.cli.report import group_plots, output_plots, parameter_plots, run_plots
 from dfo_dist.cli.report.canvas import STYLE, Plot
 from dfo_dist.cli.report.history import History, Restart
 from dfo_dist.methods.result import Result
 from dfo_dist.runtime.api import load
 from dfo_dist.runtime.record.accounts import duration
 
-PLOTS = {
-    "convergence": run_plots.convergence,
-    "timeline": run_plots.timeline,
-    "time": run_plots.time,
-    "parameters": answer_plots.parameters,
-    "fit": answer_plots.fit,
-}
 MOST_ROWS = 100  # of restarts, minima or failures
+OPEN_ROWS = 100  # of a table that lists everything; the rest are folded away, which spares the browser their layout
+MOST_PAIRS = 10  # of correlated parameters
 MOST_VALUES = 20  # of one point
 MOST_ERROR = 8000  # characters
 
@@ -50,12 +45,25 @@ class Report:
 
     def __init__(self, result: Result) -> None:
         self.result, self._history = result, History(result)
-        self._variables = summary.variables(result)
+        self._variables, self._parts = summary.parameters(result), summary.Breakdown(result)
+        self._correlations = parameter_plots.Correlations(result, self._variables)
 
     @cached_property
     def figures(self) -> dict[str, Plot]:
+        result, history, parts = self.result, self._history, self._parts
         with matplotlib.rc_context(STYLE):
-            drawn = {name: draw(self.result, self._history) for name, draw in PLOTS.items()}
+            drawn = {
+                "convergence": run_plots.convergence(result, history),
+                "timeline": run_plots.timeline(result, history),
+                "time": run_plots.time(result, history),
+                "parameters": parameter_plots.parameters(self._variables, history),
+                "fit": output_plots.fit(result, parts),
+                "scatter": group_plots.scatter(parts),
+                "costs": group_plots.costs(parts),
+                "correlations": self._correlations.plot(),
+                "prior": parameter_plots.prior(self._variables),
+                "forecasts": output_plots.forecasts(parts),
+            }
         return {name: plot for name, plot in drawn.items() if plot is not None}
 
     def html(self) -> str:
@@ -66,8 +74,10 @@ class Report:
             result=result,
             facts=summary.facts(result),
             figures={name: plot.svg() for name, plot in self.figures.items()},
-            variables=(summary.VARIABLE_HEADER, [variable.cells() for variable in self._variables]),
-            fits=(summary.FIT_HEADER, [fit.cells() for fit in summary.fits(result)]),
+            notes={name: plot.notes for name, plot in self.figures.items()},
+            tables=self._tables(),
+            open_rows=OPEN_ROWS,
+            others="Forecasts" if self._parts.is_fit else "Other outputs",
             restarts=[self._restart_cells(restart) for restart in restarts[:MOST_ROWS]],
             restart_count=len(restarts),
             minima=[[f"{value:.8g}", self._point(x)] for x, value in result.minima[:MOST_ROWS]],
@@ -82,6 +92,22 @@ class Report:
 
     def _repr_html_(self) -> str:
         return f'<iframe sandbox style="width:100%;height:80vh;border:0" srcdoc="{html.escape(self.html())}"></iframe>'
+
+    def _tables(self) -> dict[str, tuple[tuple[str, ...], list[list[str]]]]:
+        """Those that have rows. Where some will be folded away, the ones that matter most come first."""
+        parts = self._parts
+        fitted, others = (
+            sorted(outputs, key=importance, reverse=True) if len(outputs) > OPEN_ROWS else outputs
+            for outputs, importance in ((parts.fitted, summary.by_cost), (parts.others, summary.forecasts_first))
+        )
+        tables = {
+            "parameters": (summary.VARIABLE_HEADER, [variable.cells() for variable in self._variables]),
+            "pairs": (("parameter", "with", "correlation"), self._correlations.strongest(MOST_PAIRS)),
+            "fit": (summary.FIT_HEADER, [each.fit_cells() for each in fitted]),
+            "costs": (summary.SHARE_HEADER, [share.cells(parts.total) for share in parts.shares if parts.grouped]),
+            "others": (parts.forecast_header, [each.forecast_cells(parts.is_fit) for each in others]),
+        }
+        return {name: table for name, table in tables.items() if table[1]}
 
     def _restart_cells(self, restart: Restart) -> list[str]:
         moment = self._history.finished[restart.row]

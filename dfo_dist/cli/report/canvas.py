@@ -42,10 +42,11 @@ STYLE: Any = {
 
 
 class Plot(Figure):
-    """A Matplotlib figure that a notebook shows without pyplot."""
+    """A Matplotlib figure that a notebook shows without pyplot. Its `notes` say what it condenses."""
 
     def __init__(self, height: float) -> None:
         super().__init__(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(h_pad=0.08))
+        self.notes: list[str] = []
 
     def svg(self) -> str:
         buffer = io.StringIO()
@@ -67,8 +68,9 @@ class Plot(Figure):
 
 
 def literal(text: object) -> str:
-    """A user's text, which Matplotlib must not read as mathematics."""
-    return "".join(c if c.isprintable() else " " for c in shorten(str(text), 36)).replace("$", r"\$")
+    """A user's text, which Matplotlib must not read as mathematics, nor hide from a legend for its underscore."""
+    plain = "".join(c if c.isprintable() else " " for c in shorten(str(text), 36)).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" * plain.startswith("_") + plain
 
 
 def label_rows(axes: Axes, labels: Sequence[str]) -> None:
