@@ -1,13 +1,18 @@
-"""The Python examples, run as users run them: on Ray, with default settings."""
+"""The examples, run as users run them. Those in Python run on Ray, with default settings."""
 
+import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from dfo_dist import load
+from dfo_dist.cli import main
 from tests.runtime.support import NO_THREAD_VARIABLES
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -34,3 +39,25 @@ def test_cantilever_agrees_with_beam_theory(tmp_path):
     assert float(re.search(r"Deflection: (\S+)", output)[1]) == pytest.approx(16 / 27, rel=0.02)
     depths = re.findall(r"m: +(\S+) mm \(beam theory: +(\S+) mm", output)
     assert [float(found) for found, _ in depths[:-1]] == pytest.approx([float(d) for _, d in depths[:-1]], rel=0.03)
+
+
+def test_the_diodes_forecast_narrows_when_the_hot_measurements_are_given_weight(tmp_path):
+    assert shutil.which("ngspice"), "this test needs ngspice: apt-get install ngspice"
+    folder = shutil.copytree(EXAMPLES / "diode", tmp_path / "diode", ignore=shutil.ignore_patterns("dfo-runs"))
+    problem = folder / "diode.toml"
+    truth = [7e-9, 1.8, 0.04, 1.15, 32e-12, 0.65, 0.42]
+
+    def run():
+        ran = CliRunner().invoke(main, ["run", str(problem), "--json", "--executor", "inline"], catch_exceptions=False)
+        assert ran.exit_code == 0, ran.stderr
+        result = load(json.loads(ran.stdout)["run_dir"])
+        assert (abs(result.x - truth) < 3 * result.x_errors).all()
+        assert abs(result.outputs["loss"] - 2.829) < result.output_errors["loss"]
+        return result
+
+    first = run()
+    assert first.x_errors[3] == pytest.approx(0.1, rel=0.01)  # the prior's
+    problem.write_text(problem.read_text().replace("weight = 0", "weight = 1"))
+    second = run()
+    assert second.history["x"][: first.nfev] == first.history["x"]
+    assert second.output_errors["loss"] < first.output_errors["loss"] / 3
