@@ -18,7 +18,7 @@ STYLES = list(
 STYLES.append((canvas.INK, "h"))
 OTHER = (canvas.GREY, "o")
 MOST_BARS = 20
-LEGIBLE = 0.1  # of an axis that it shares: a group that spans less shows nothing of its misfit
+LEGIBLE = 0.25  # of an axis that it shares: a group that spans less shows little of its misfit
 WIDE = 100  # positive values further apart than this factor get logarithmic axes
 MARGIN = 0.5  # of a group's range: how far beyond it a simulated value is followed
 

@@ -17,6 +17,7 @@ MOST_CURVES = 8  # with panels of their own, in one figure: about two screens
 MOST_SERIES = 20  # lines in one panel
 CURVE_HEIGHT = 2.6  # inches
 WIDEST_BAND = 20  # in natural logarithms: a wider one says no more, and could overflow the axis
+ROOM = 1.1  # an axis's reach, as a multiple of the furthest value on it
 ERROR = "± one standard error"
 
 
@@ -81,27 +82,29 @@ def _frame(rows: int, singles: int, widths: list[int], notes: list[str]) -> tupl
 
 
 def _single_forecasts(axes: Axes, singles: list[Output]) -> None:
-    """As fractions of their values, since they share no unit. What exceeds the value itself is drawn on the edge."""
+    """As fractions of their values, since they share no unit. The axis ends at about the value itself."""
     values, errors = np.array([(each.simulated[0], each.errors[0]) for each in singles]).T
     observed, rows = np.array([(each.series.targets or [np.nan])[0] for each in singles]), np.arange(len(singles))
     with np.errstate(all="ignore"):
-        spread, miss = np.clip(np.array([errors, observed - values]) / np.abs(values), -1, 1)
+        relative = np.array([errors, observed - values]) / np.abs(values)
+    reach = min(np.abs(relative[np.isfinite(relative)]).max(initial=0) or 1, 1)
+    spread, miss = np.clip(relative, -ROOM * reach, ROOM * reach)
     if np.isfinite(spread).any():
         axes.hlines(rows, -spread, spread, canvas.SKY, linewidth=7, label=ERROR)
     axes.plot(np.zeros(rows.size), rows, "o", color=canvas.BLUE, ms=5)
     if np.isfinite(miss).any():
-        axes.plot(miss, rows, "o", color=canvas.INK, mfc="none", ms=5, label="observed")
+        axes.plot(miss, rows, "o", color=canvas.INK, mfc="none", ms=5, label="observed", clip_on=False)
     for row, (value, error) in enumerate(zip(values, errors, strict=True)):
         doubt = ", undetermined" if math.isinf(error) else "" if math.isnan(error) else f" ± {error:.2g}"
         axes.text(1.01, row, f"{value:.5g}{doubt}", va="center", transform=axes.get_yaxis_transform())
-    _centre(axes, singles, np.nan_to_num(np.abs([spread, miss])).max() or 1, "Single values, relative to each")
+    _centre(axes, singles, reach, "Single values, relative to each")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
 def _centre(axes: Axes, singles: list[Output], reach: float, title: str) -> None:
     axes.axvline(0, color=canvas.GREY, linewidth=0.8, zorder=1)
     label_rows(axes, [each.name for each in singles])
-    axes.set(xlim=(-1.1 * reach, 1.1 * reach), title=title)
+    axes.set(xlim=(-ROOM * reach, ROOM * reach), title=title)
 
 
 def _curve(axes: Axes, curve: Output, dense: bool) -> None:

@@ -16,6 +16,7 @@ from dfo_dist.problem.space import HUGE_BOUND
 MOST_CELLS = 200  # along a side of the correlations: each then has a few pixels on a screen
 MOST_NUMBERS = 12  # along a side, for the cells to have room for their values
 STRONG = 0.5  # a weaker correlation explains under a quarter of either variance, and is not worth a row
+BAR = 7.0  # points: the thickness of an error bar that has room
 SHADES = LinearSegmentedColormap.from_list("correlation", [canvas.BLUE, "white", canvas.RED], 255)
 
 
@@ -26,24 +27,22 @@ def parameters(shown: list[Variable], history: History) -> Plot:
     start, value, below, above = np.array([_positions(v, *end) for v, end in zip(shown, ends, strict=True)]).T
     plot = Plot(0.8 + 0.32 * min(len(shown), MOST_LABELS))
     axes = plot.subplots()
-    axes.hlines(rows, 0, 1, canvas.PALE, linewidth=3 if sparse else 0.5)
+    axes.hlines(rows, 0, 1, canvas.PALE, linewidth=_thickness(rows.size) * 3 / BAR)
     bounded = np.array([[v.lower == low, v.upper == high] for v, (low, high) in zip(shown, ends, strict=True)])
     row, side = np.nonzero(bounded)
     size = 1.0 if sparse else 0.3
     if row.size:
         axes.plot(side, row, "|", color=canvas.INK, ms=11 * size, label="bound")
     if (below < above).any():
-        axes.hlines(rows, below, above, canvas.SKY, linewidth=7 * size, label="± one standard error")
+        axes.hlines(rows, below, above, canvas.SKY, linewidth=_thickness(rows.size), label="± one standard error")
     axes.plot(start, rows, "o", color=canvas.GREY, markerfacecolor="white", ms=6 * size, label="start")
     axes.plot(value, rows, "o", color=canvas.BLUE, ms=7 * size, label="result")
     for i, (low, high) in enumerate(ends if sparse else ()):
         axes.text(-0.012, i, f"{low:.4g}", ha="right", va="center", color=canvas.GREY)
         axes.text(1.012, i, f"{high:.4g}", ha="left", va="center", color=canvas.GREY)
-    label_rows(axes, [_label(variable) for variable in shown])
+    _name_rows(plot, shown)
     for mark in (*axes.lines, *axes.collections):
         mark.set_rasterized(not sparse)
-    if not sparse:
-        plot.notes.append("Only some of the rows are labelled. They are in the table's order.")
     axes.set(xlim=(-0.11, 1.11), xticks=[])
     axes.spines["bottom"].set_visible(False)
     plot.add_key()
@@ -80,7 +79,7 @@ def prior(variables: list[Variable]) -> Plot | None:
     moved, narrowed = plot.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     moved.axvspan(-1, 1, color=canvas.PALE, linewidth=0, label="prior ± sigma")
     if np.isfinite(ratio).any():
-        bars = {"linewidth": 7 if sparse else 0.3, "label": "± one standard error", "rasterized": not sparse}
+        bars = {"linewidth": _thickness(rows.size), "label": "± one standard error", "rasterized": not sparse}
         moved.hlines(rows, shift - ratio, shift + ratio, canvas.SKY, **bars)
     for axes, values in (moved, shift), (narrowed, ratio):
         axes.plot(values, rows, "o", color=canvas.BLUE, ms=6 * size, mew=0, label="result", rasterized=not sparse)
@@ -88,8 +87,7 @@ def prior(variables: list[Variable]) -> Plot | None:
     moved.set(xlim=(-reach, reach), xlabel="distance from the prior's mean, in its sigmas")
     narrowed.axvline(1, color=canvas.GREY, linewidth=0.8)
     narrowed.set(xlim=(-0.03, 1.05 * np.fmax.reduce(ratio, initial=1)), xlabel="standard error ÷ the prior's sigma")
-    for axes in moved, narrowed:
-        label_rows(axes, [_label(variable) for variable in shown])
+    _name_rows(plot, shown)
     if unknown := int(np.isnan(ratio).sum()):
         plot.notes.append(f"The standard error is not known for {unknown:,} of these {len(shown):,}.")
     plot.add_key()
@@ -105,8 +103,16 @@ def _against_prior(variable: Variable) -> tuple[float, float]:
     return shift / sigma, error / sigma
 
 
-def _label(variable: Variable) -> str:
-    return variable.name + (" (log)" if variable.log else "")
+def _name_rows(plot: Plot, shown: list[Variable]) -> None:
+    for axes in plot.axes:
+        label_rows(axes, [variable.name + (" (log)" if variable.log else "") for variable in shown])
+    if len(shown) > MOST_LABELS:
+        plot.notes.append(f"All {len(shown):,} are drawn, in their own order, but only some are labelled.")
+
+
+def _thickness(rows: int) -> float:
+    """Of error bars that do not merge."""
+    return BAR * min(1, MOST_LABELS / rows)
 
 
 class Correlations:
