@@ -142,14 +142,14 @@ def _row(entry: Entry, index: int, name: str, seed: int) -> dict[str, Any]:
     return {"problem": name, "seed": seed, **figures}
 
 
-def _prepare() -> None:
+def prepare() -> None:
     threadpool_limits(1)
     log.setLevel(logging.ERROR)  # some problems do ignore a variable
 
 
 def run(entries: Iterable[Entry], seeds: int, processes: int) -> Iterator[tuple[Entry, pd.DataFrame]]:
     """Each entry's runs, as soon as they are complete. Later entries keep the processes busy meanwhile."""
-    pool = ProcessPoolExecutor(processes, initializer=_prepare)
+    pool = ProcessPoolExecutor(processes, initializer=prepare)
     futures: dict[tuple[Entry, str, int], Future[dict[str, Any]]] = {}
 
     def submit(entry: Entry, index: int, name: str, seed: int) -> Future[dict[str, Any]]:

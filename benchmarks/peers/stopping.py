@@ -132,6 +132,7 @@ class LeastSquares:
             return np.nan_to_num((ahead - behind).T / widths)
 
         options = {"ftol": tolerance, "xtol": XTOL, "x_scale": "jac" if self.by_jacobian else 1.0}
+        options["loss"] = "linear" if problem.loss is None else problem.rho
         fit = least_squares(
             residuals, np.clip(space.of(start), *limits), jacobian, limits, self.method, max_nfev=MOST_TRIALS, **options
         )

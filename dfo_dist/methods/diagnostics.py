@@ -18,11 +18,11 @@ def ignored_variables(space: Space, samples: Samples) -> list[int]:
         return []
     early = slice(EARLY_GRADIENTS * (space.n + 1))
     moves = samples.x[early] - space.start
-    reference = samples.outputs(origin[:1])
+    reference = samples.raw[origin[0]]
     tried, mattered = set(), set()
     for row in np.flatnonzero(((moves != 0).sum(axis=1) == 1) & np.isfinite(samples.values[early])):
         variable = int(np.argmax(moves[row] != 0))
-        if not np.array_equal(samples.outputs([int(row)]), reference):
+        if not np.array_equal(samples.raw[row], reference, equal_nan=True):
             mattered.add(variable)
         elif abs(moves[row, variable]) >= NOTABLE_MOVE * max(space.scale[variable], min(1, space.width[variable] / 2)):
             tried.add(variable)

@@ -1,6 +1,5 @@
 """Slopes of outputs that played no part in tuning a kernel. Each may have its own digits, noise and curvature."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,11 +7,12 @@ import numpy as np
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.goal import Goal
 from dfo_dist.surrogates.kernel import Error, Kernel
-from dfo_dist.surrogates.likelihood import Factorisation, factorise
+from dfo_dist.surrogates.likelihood import Data, Factorisation, factorise, scan_noise, tune_either
 from dfo_dist.surrogates.taylor import TaylorModel
 
 NOISES = 10.0 ** np.arange(-14, 1, 2)  # of a typical squared step: the variances that an output may choose among
-BENDS = (0, 4, -4)  # likewise, the changes in the logarithm of curvature against slope
+TUNING = 20  # likelihood evaluations, for a kernel of their own
+TUNED_OUTPUTS = 64  # evenly spaced
 
 
 def forecast(fit: Factorisation, outputs: Array) -> tuple[Array, Array]:
@@ -31,19 +31,17 @@ def forecast(fit: Factorisation, outputs: Array) -> tuple[Array, Array]:
 
 
 def _likeliest(fit: Factorisation, rows: Mask, outputs: Array) -> tuple[Array, Array]:
-    every, data, units = np.r_[rows, True], fit.data, np.ptp(outputs, axis=0) + 1e-300
-    data = replace(
-        data, points=data.points[rows], changes=data.changes[rows], sizes=data.sizes[every], known=data.known[every]
-    )
-    step, centre = np.median((data.points**2).sum(axis=1)), outputs[-1] / units
-    changes, quiet = (outputs[:-1] - outputs[-1]) / units, fit.kernel.with_error(Error.RELATIVE, -200)
-    least, shifts, jacobian = np.full(len(centre), np.inf), 0 * centre, np.zeros((len(centre), data.points.shape[1]))
-    for bend, noise in product(BENDS, NOISES):
-        theta = quiet.with_error(Error.ABSOLUTE, np.log(noise * step + 1e-300)).theta
-        theta[0] += bend
-        if (other := factorise(Kernel(quiet.prior, theta), data)).misfit < np.inf:
+    """Each output has the fit's kernel or one that is tuned on these outputs, and the noise that suits it."""
+    points, units, prior = fit.data.points[rows], np.ptp(outputs, axis=0) + 1e-300, fit.kernel.prior
+    changes, nothing = (outputs[:-1] - outputs[-1]) / units, np.zeros(len(outputs))
+    data = Data(points, changes[:, :: -(-len(units) // TUNED_OUTPUTS)], nothing, nothing)
+    own = tune_either(scan_noise(factorise(Kernel(prior, prior.mean), data)), TUNING).kernel
+    least, shifts, jacobian = np.full(len(units), np.inf), 0 * units, np.zeros((len(units), prior.n))
+    for kernel, noise in product((fit.kernel, own), NOISES * np.median((points**2).sum(axis=1)) + 1e-300):
+        noise *= 1 + (kernel.frame**2).mean() * prior.n * kernel.mixed[1]
+        if (other := factorise(kernel.with_error(Error.ABSOLUTE, np.log(noise)), data)).misfit < np.inf:
             other = other.for_outputs(changes)
-            model, better = TaylorModel(other, 0 * centre, Goal()), other.misfits() < least
+            model, better = TaylorModel(other, 0 * units, Goal()), other.misfits() < least
             least[better], shifts[better] = other.misfits()[better], model.centre[better]
             jacobian[better] = model.jacobian()[better]
     return outputs[-1] + shifts * units, jacobian * units[:, None]

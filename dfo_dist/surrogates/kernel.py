@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import exprel
 
-from dfo_dist.problem import Array
+from dfo_dist.problem import Array, Mask
 
 SEPARABLE_ORDERS = 3
 # Prior standard deviations of logarithms. Like those in `Prior.build`, they were set on the benchmark's tuning half.
@@ -94,6 +94,11 @@ class Prior:
     @property
     def turn_start(self) -> int:
         return self.count + 2 * self.n + 1
+
+    @cached_property
+    def bends(self) -> Mask:
+        """Their places in θ."""
+        return (self.count + self.n <= (places := np.arange(self.mean.size))) & (places < self.turn_start)
 
     def index(self, error: Error) -> int:
         """Where in θ the logarithm of this error's weight is."""

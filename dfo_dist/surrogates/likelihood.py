@@ -18,6 +18,7 @@ GPU_POINTS = 512  # smaller factorisations are bound by launches, and are quicke
 WILD_CHANGE = 30  # typical squared changes: beyond this a point's error grows faster than its change
 MOST_WILD = 0.01  # of an ordinary point's squared change: the most that may be put down to its being a blow-up
 EXCESS_WEIGHT = 2  # of the charge for noise beyond what is known, by its logarithm
+WARP_CHARGE = 3  # in the logarithm of the likelihood: the evidence that warps need
 CONFINING = 3  # attempts
 CPU = Algebra()
 
@@ -186,22 +187,32 @@ def factorise(kernel: Kernel, data: Data, algebra: Algebra = CPU) -> Factorisati
     return Factorisation(Kernel(kernel.prior, kernel.prior.mean), data, algebra, 1e6 * JITTER)
 
 
-def tune(start: Factorisation, evaluations: int) -> Factorisation:
+def tune_either(start: Factorisation, evaluations: int) -> Factorisation:
+    """With no warps or with them, whichever is likelier. The least warp would spoil the exact fit of a polynomial."""
+    kernel, warped = start.kernel, start.kernel.bend.any()
+    straight = Kernel(kernel.prior, np.where(kernel.prior.bends, 0, kernel.theta))
+    plain = tune(factorise(straight, start.data, start.algebra) if warped else start, evaluations, bends=False)
+    bent = tune(start if warped else plain, evaluations)
+    return bent if bent.misfit < plain.misfit - WARP_CHARGE else plain
+
+
+def tune(start: Factorisation, evaluations: int, bends: bool = True) -> Factorisation:
     """The best factorisation that L-BFGS finds with this many more."""
     best, prior, left = start, start.kernel.prior, evaluations
+    stride = prior.stride * (bends | ~prior.bends)
 
     def misfit(move: Array) -> tuple[float, Array]:
         nonlocal best, left
         fit = start
         if move.any():
-            kernel = Kernel(prior, start.kernel.theta + move * prior.stride)
+            kernel = Kernel(prior, start.kernel.theta + move * stride)
             fit, left = Factorisation(kernel, start.data, start.algebra, start.jitter), left - 1
             best = fit if fit.misfit < best.misfit else best
         if left <= 0:
             raise StopIteration  # SciPy would finish its line search first
         if fit.misfit == np.inf:
             return best.misfit + 1e3, 0 * move
-        return fit.misfit, np.clip(np.nan_to_num(fit.gradient() * prior.stride), -1e6, 1e6)
+        return fit.misfit, np.clip(np.nan_to_num(fit.gradient() * stride), -1e6, 1e6)
 
     if start.misfit < np.inf:
         with suppress(StopIteration):

@@ -6,7 +6,7 @@ import pytest
 from dfo_dist.problem.goal import Fit, Goal
 from dfo_dist.surrogates.algebra import TorchAlgebra
 from dfo_dist.surrogates.kernel import Error, Kernel, Prior
-from dfo_dist.surrogates.likelihood import GPU_POINTS, Data, Factorisation, TuningJob, scan_noise, tune
+from dfo_dist.surrogates.likelihood import GPU_POINTS, Data, Factorisation, TuningJob, scan_noise, tune, tune_either
 from dfo_dist.surrogates.taylor import TaylorModel
 
 N = 3
@@ -73,7 +73,7 @@ def test_tuning_recovers_a_polynomial_far_from_its_data():
     untuned = Factorisation(Kernel(prior, prior.mean), data)
     errors = [
         abs(TaylorModel(fit, centre, Goal()).predict(far)[0][0] - quadratic(far)[0, 0])
-        for fit in (untuned, tune(untuned, 60))
+        for fit in (untuned, tune_either(untuned, 60))
     ]
     assert errors[1] < 1e-3 < errors[0]
 

@@ -12,6 +12,7 @@ from scipy.optimize import Bounds
 
 from benchmarks.problems.problem import Problem, checksum, generator, printed
 from dfo_dist.problem import Array
+from dfo_dist.problem.loss import LOSSES
 
 GOOD = 1.0  # a point is good if its χ² is within this of the least known
 RELATIVE_ERROR = 0.03  # of each value, where a model names no error for the group
@@ -38,6 +39,7 @@ class Calibration(Problem):
     truth: Array  # the x that made the observations, or the published fit
     prior_mean: Array | None = None  # of x
     prior_sigma: Array | None = None  # standard deviations, or a covariance
+    loss: tuple[str, float] | None = None  # with its f_scale; it does not apply to the prior
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "function", self._residuals)
@@ -46,17 +48,28 @@ class Calibration(Problem):
     def prior(self) -> tuple[Array, Array] | None:
         return None if self.prior_mean is None else (self.prior_mean, self.prior_sigma)
 
+    def rho(self, z: Array) -> Array:
+        """The loss of every row, as SciPy takes it with an f_scale of 1."""
+        rho, rows = np.array([z, np.ones_like(z), np.zeros_like(z)]), slice(self.observed.size)
+        if self.loss is not None:
+            square = self.loss[1] ** 2
+            rho[:, rows] = LOSSES[self.loss[0]](z[rows] / square) * [[square], [1], [1 / square]]
+        return rho
+
+    def reduce(self, outputs: Array) -> float:
+        return super().reduce(outputs) if self.loss is None else float(self.rho(outputs**2)[0].sum())
+
     def target(self, floor: float = 0.0) -> float:
         return self.f_star + GOOD
 
     @cached_property
-    def _whitening(self) -> Array:
+    def whitening(self) -> Array:
         sigma = self.prior_sigma
         return np.diag(1 / sigma) if sigma.ndim == 1 else np.linalg.inv(np.linalg.cholesky(sigma))
 
     def _residuals(self, x: Array) -> Array:
         misfits = (self.simulate(x) - self.observed) / self.sigma
-        return misfits if self.prior_mean is None else np.r_[misfits, self._whitening @ (x - self.prior_mean)]
+        return misfits if self.prior_mean is None else np.r_[misfits, self.whitening @ (x - self.prior_mean)]
 
 
 @dataclass(frozen=True)

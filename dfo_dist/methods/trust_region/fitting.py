@@ -12,7 +12,15 @@ from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, Window, compress, quadratic_unknowns, typical_change
 from dfo_dist.problem import Array
 from dfo_dist.surrogates.kernel import Error, Kernel
-from dfo_dist.surrogates.likelihood import Data, Factorisation, TuningJob, confine_noise, factorise, scan_noise, tune
+from dfo_dist.surrogates.likelihood import (
+    Data,
+    Factorisation,
+    TuningJob,
+    confine_noise,
+    factorise,
+    scan_noise,
+    tune_either,
+)
 from dfo_dist.surrogates.taylor import TaylorModel
 
 TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on the trainer; more only overfit
@@ -113,7 +121,7 @@ def _tuned(memory: Memory, data: Data, unit: float, fresh: int, doubt: bool) -> 
     fit = confine_noise(scan_noise(fit) if doubt else fit)
     # In a symmetric problem the first perturbations tie, and tuning would put that down to curvature.
     tied = memory.last is None and np.median(data.squares) <= EPSILON * data.change
-    return fit if trained or tied else confine_noise(tune(fit, _affordable(min(1 + fresh, TUNING), data)))
+    return fit if trained or tied else confine_noise(tune_either(fit, _affordable(min(1 + fresh, TUNING), data)))
 
 
 def _affordable(evaluations: int, data: Data) -> int:
