@@ -15,18 +15,20 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dfo_dist.cli.problem import Problem
+from dfo_dist.methods.solver import Solver
 from dfo_dist.methods.status import Status
+from dfo_dist.problem import goal
+from dfo_dist.problem.arguments import read_space
 from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import options as run_options
 from dfo_dist.runtime.executors import worker
 from dfo_dist.runtime.executors.base import Evaluation, Fit
 from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.runtime.record import Record
+from dfo_dist.runtime.record import problem as recorded
 from dfo_dist.runtime.record.folder import Folder
-from dfo_dist.runtime.record.history import known
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from dfo_dist.simulators import Simulation
-from dfo_dist.simulators.parameters import Coordinates
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "filter"
 COMMAND = [sys.executable, "-m", "dfo_dist.cli"]
@@ -43,10 +45,10 @@ def show(name: str, figure: str, target: str, met: bool) -> None:
 
 def scipy_trace(simulation: Simulation, workers: int, method: str, step: float) -> Trace:
     """SciPy works on the logarithms too. A trial point is one round, and its differences fill the workers."""
-    coordinates, trace, batch = Coordinates(simulation.parameters.values()), [(0, math.inf)], []
+    space, trace, batch = simulation.space, [(0, math.inf)], []
 
     def residuals(x):
-        vector = simulation(coordinates.to_user(x))
+        vector = simulation(space.point(x))
         trace.append((batch.pop(0) if batch else trace[-1][0] + 1, vector @ vector / 2))
         return vector
 
@@ -55,9 +57,9 @@ def scipy_trace(simulation: Simulation, workers: int, method: str, step: float) 
         batch.extend(trace[-1][0] + 1 + i // workers for i in range(len(points)))
         return list(map(function, points))
 
-    bounds = coordinates.lower, coordinates.upper
+    bounds = space.lower, space.upper
     least_squares(
-        residuals, coordinates.start, bounds=bounds, method=method, diff_step=step, workers=in_parallel, max_nfev=60
+        residuals, space.start, bounds=bounds, method=method, diff_step=step, workers=in_parallel, max_nfev=60
     )
     return trace[1:]
 
@@ -115,16 +117,16 @@ def write_long_run(path: Path, size: int = 100_000, n: int = 10, m: int = 50, wo
     """A made-up record of a linear fit with uneven durations, 5% of failures, restarts and training."""
     rng, options = np.random.default_rng(0), run_options.Options()
     matrix, data = rng.normal(size=(m, n)), rng.normal(size=m)
-    optimizer = options.optimizer(np.ones(n), (-10, 10), True)
+    solver = Solver(read_space(np.ones(n), (-10, 10), True), goal.Fit(), options)
     folder = Folder(path)
     folder.lock()
-    record = Record(run_options.Problem.describe(None, optimizer, options), folder)
+    record = Record(recorded.Problem.describe(solver, options), folder)
     best, free = np.linalg.lstsq(matrix, data)[0], np.zeros(workers)
     for i in range(size):
         slot, age = int(np.argmin(free)), i % (size // 10)
         purpose = Purpose.RESTART if i > age < workers else Purpose.PERTURBATION if i % 4 else Purpose.TRIAL
         evaluation = Evaluation(best + rng.normal(size=n) * 0.999**age, purpose, 1 + i // workers)
-        evaluation.report = worker.judge(matrix @ evaluation.x - data, True)
+        evaluation.report = worker.judge(matrix @ evaluation.x - data, evaluation.x, solver.goal)
         if rng.random() < 0.05:
             noise = "".join(rng.choice(list("abcdefghij \n"), 1500))
             evaluation.report = worker.Report(worker.Outcome.FAILED, f"solver exited with 1\n--- stderr ---\n{noise}")
@@ -135,9 +137,9 @@ def write_long_run(path: Path, size: int = 100_000, n: int = 10, m: int = 50, wo
     record.accounts.fits = [Fit(start, start + 3, "cpu") for start in np.arange(5, free.max() - 5, 15.0)]
     record.tick(free.max(), workers)
     record.open()
-    optimizer.restore(*known(record.history.table(), True))
-    optimizer.stop(Status.MAX_EVALS)
-    record.close(optimizer.result())
+    solver.restore(*record.history.past().usable())
+    solver.stop(Status.MAX_EVALS)
+    record.close(solver.result())
     folder.unlock()
 
 

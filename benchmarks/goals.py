@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 import dfo_dist
+from benchmarks.clocks import PENALTY, round_cap
 from benchmarks.ours import prepare
 from benchmarks.peers.stopping import LEADING, LeastSquares, Memo
 from benchmarks.problems.problem import HALVES, generator
@@ -37,7 +38,13 @@ def fit(problem: Calibration, parts: dict[str, tuple[Array, float]], **options: 
     parameters = {f"p{i}": {"start": x, "lower": low, "upper": high} for i, (x, low, high) in enumerate(limits)}
     targets = problem.observed / problem.sigma
     outputs = {name: {"target": targets[rows].tolist(), "weight": weight} for name, (rows, weight) in parts.items()}
-    options = {"workers": WORKERS, "run_dir": False, "progress": False, "prior": problem.prior} | options
+    options = {
+        "workers": WORKERS,
+        "run_dir": False,
+        "progress": False,
+        "max_time": 200,
+        "prior": problem.prior,
+    } | options
     return Function(simulate, parameters=parameters, outputs=outputs).optimize(executor=SimulatedExecutor(), **options)
 
 
@@ -63,6 +70,7 @@ def weights(names: list[str]) -> None:
 def robust(names: list[str]) -> None:
     """With outliers: rounds to stop against SciPy's best variant, and how far the two costs differ."""
     ours, peers, above = defaultdict(list), defaultdict(lambda: defaultdict(list)), []
+    unsolved = Counter()
     for name, loss in product(names, ("soft_l1", "huber", "cauchy")):
         problem = _with_outliers(simulation(name), loss)
         options = {"loss": loss, "f_scale": F_SCALE}
@@ -73,13 +81,15 @@ def robust(names: list[str]) -> None:
             Memo(problem),
             [LeastSquares(*each, step) for each, step in product(LEADING, (3e-2, 1e-2, 1e-3))],
         )
-        least = min(variant.run(memo, 1e-8, True, problem.x0)["one batch"].value for variant in variants[1::3])
+        least = min(variant.run(memo, 1e-5, True, problem.x0)["one batch"].value for variant in variants[1::3])
         memo.problem = dataclasses.replace(problem, f_star=min(least, *(2 * run.cost for run in runs.values())))
         for variant, workers, stop in (priced for each in variants for priced in each(memo)):
             peers[workers][variant].append(stop.cost)
+            unsolved[workers, variant] += stop.cost > stop.rounds
         for workers, run in runs.items():
             solved = run.success and 2 * run.cost <= memo.problem.target()
-            ours[workers].append(run.rounds if solved else 200)
+            ours[workers].append(run.rounds if solved else PENALTY * round_cap(problem.n, workers))
+            unsolved[workers, "ours"] += not solved
             above.append(2 * run.cost - least)
         print(
             name, loss, *(f"{run.rounds} rounds, χ² {2 * run.cost - least:+.3f};" for run in runs.values()), flush=True
@@ -87,6 +97,7 @@ def robust(names: list[str]) -> None:
     for workers, rounds in ours.items():
         own, (peer, variant) = _mean(rounds), min((_mean(costs), name) for name, costs in peers[workers].items())
         print(f"{workers} workers: {own:.1f} rounds against {peer:.1f}, or {own / peer:.2f} of those of {variant}")
+        print(f"  unsolved: {unsolved[workers, 'ours']} against {unsolved[workers, variant]}, of {len(rounds)}")
     print(f"Within 0.1 of SciPy's least χ², or below it: {(np.array(above) < 0.1).sum()} of {len(above)} runs.")
 
 
@@ -105,13 +116,11 @@ def forecasts(names: list[str]) -> None:
         if problem.prior:
             precision, variance = precision + (problem.whitening.T @ problem.whitening)[np.ix_(free, free)], 1
         true = np.sqrt(variance * (slopes[:, held] * np.linalg.solve(precision, slopes[:, held])).sum(axis=0))
-        ratios[name, workers] = found = (result.output_errors["held"] / true)[true > 0]
+        ratios[name, workers] = found = result.output_errors["held"][true > 0] / true[true > 0]
         print(f"{name} on {workers} workers: {found.min():.2f} to {found.max():.2f}", flush=True)
     every = np.concatenate(list(ratios.values()))
     whole = sum((np.abs(each - 1) <= 0.1).all() for each in ratios.values())
-    print(
-        f"Within 10%: {(np.abs(every - 1) <= 0.1).sum()} of {every.size} forecasts; all in {whole} of {len(ratios)} runs."
-    )
+    print(f"Within 10%: {(np.abs(every - 1) <= 0.1).sum()} of {every.size}; all in {whole} of {len(ratios)} runs.")
 
 
 def _with_outliers(problem: Calibration, loss: str) -> Calibration:

@@ -21,16 +21,19 @@ import numpy as np
 import psutil
 
 import dfo_dist
+from dfo_dist.methods.solver import Solver
 from dfo_dist.methods.trust_region import TrustRegionSettings
 from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime.executors.base import Evaluation
 from dfo_dist.runtime.executors.worker import judge
-from dfo_dist.runtime.options import Options, Problem
+from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.record.accounts import Accounts
 from dfo_dist.runtime.record.folder import Folder
 from dfo_dist.runtime.record.history import History
 from dfo_dist.runtime.record.journal import Journal
+from dfo_dist.runtime.record.problem import Problem
 from dfo_dist.runtime.simulated import SimulatedExecutor
+from dfo_dist.simulators import Function
 
 ROOT = Path(__file__).parents[1]
 RAY_RELEASES = "2.52.0", "2.56.1"  # the oldest that is supported, and one between that and the installed one
@@ -107,25 +110,34 @@ def linear_fit(x):
 
 
 def resume(arguments):
-    """Time and peak memory to resume a killed run of 100,000 evaluations with 1,000 residuals, and do one round."""
+    """Time and peak memory to resume a killed run of 100,000 evaluations of 1,000 outputs, with new weights."""
     rows, options = arguments.count or 100_000, {"workers": 32, "executor": "inline", "run_dir": "run"}
+    observed = linear_fit(np.zeros(10))
+    Path("observed.csv").write_text("time,level\n" + "".join(f"{i},{-value}\n" for i, value in enumerate(observed)))
+    simulation = Function(
+        lambda x: {"time": np.arange(1000), "level": linear_fit(x) - observed},
+        parameters={f"p{i}": {"start": 1.0} for i in range(10)},
+        outputs={"level": {"observations": "observed.csv", "weight": 2 if arguments.child else 1}},
+    )
     if arguments.child:
         begun = time.monotonic()
-        result = dfo_dist.least_squares(linear_fit, np.ones(10), max_evals=rows + 33, **options)
+        result = simulation.optimize(max_evals=rows + 34, **options)
         seconds, peak = time.monotonic() - begun, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        data = rows * 8 * (1000 + 10)
+        data = os.path.getsize("run/history.arrow")
         print(
             f"{result.nfev - rows} new evaluations after {seconds:.1f} s in all ({time.process_time():.1f} s of CPU);"
         )
-        print(f"peak memory {peak / 1e6:.0f} MB, {peak / data:.2f} times the data's {data / 1e6:.0f} MB")
+        print(f"peak memory {peak / 1e6:.0f} MB, {peak / data:.2f} times the journal's {data / 1e6:.0f} MB")
         return
-    folder, history, rng = Folder("run"), History(10, True), np.random.default_rng(0)
+    problem = Problem.describe(Solver(simulation.space, simulation.goal, Options()), Options())
+    folder, history, rng = Folder("run"), History(problem), np.random.default_rng(0)
     folder.path.mkdir()
-    folder.write_problem(Problem.describe(linear_fit, Options().optimizer(np.ones(10), None, True), Options()))
+    folder.write_problem(problem)
     journal, appending = Journal(folder.journal, history.schema, [], Accounts()), np.zeros(10)
+    tables = simulation.simulate(simulation.x0).tables  # they are read only for new observations
     for row in range(rows):
         evaluation = Evaluation(1 + rng.normal(size=10), Purpose.TRIAL, 1 + row // 32)
-        evaluation.report = judge(linear_fit(evaluation.x), True)
+        evaluation.report = judge(linear_fit(evaluation.x) - observed, evaluation.x, problem.goal, tables)
         begun = time.process_time()
         journal.append(history.batch([evaluation]))
         appending[10 * row // rows] += 1e6 * (time.process_time() - begun) / (rows / 10)

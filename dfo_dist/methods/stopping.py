@@ -45,8 +45,9 @@ class Tolerance:
         return min(abs(value), self.decrease(value))
 
     def variance(self, value: float) -> float:
-        samples = self.task.samples
-        return self.task.goal.variance(samples.outputs([samples.best or 0])[0], value, self.task.space.n)
+        """Of a fit's residuals. Weights may overstate the data's precision, though a prior takes them at their word."""
+        goal, terms = self.task.goal, self.task.samples.outputs([self.task.samples.best or 0])[0]
+        return max(goal.variance(terms, value, self.task.space.n), value / terms.size * (goal.prior is not None))
 
     def statistical(self, value: float) -> bool:
         """Whether the run is to end by its standard errors."""

@@ -15,8 +15,9 @@ from dfo_dist.problem import Array
 from dfo_dist.problem.goal import Fit
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
-from dfo_dist.simulators.outputs import RETURNED, Output, read_outputs
+from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
+from dfo_dist.simulators.readers import RETURNED, read_outputs
 from dfo_dist.simulators.simulation import Simulation, records
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.templates import Values

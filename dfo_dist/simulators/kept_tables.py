@@ -9,7 +9,7 @@ import numpy as np
 
 from dfo_dist.problem import Array
 from dfo_dist.simulators.errors import ReadError
-from dfo_dist.simulators.outputs import Reader
+from dfo_dist.simulators.readers import Reader
 from dfo_dist.simulators.tables import Table
 
 MOST_CELLS = 200_000  # of a table that is kept: about half a megabyte an evaluation

@@ -5,17 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dfo_dist.problem import Array
 from dfo_dist.simulators.errors import ReadError, shorten
 from dfo_dist.simulators.numbers import number_or_none, read_number, spreadsheet_number
+from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.tables import Table, folded
-
-if TYPE_CHECKING:
-    from dfo_dist.simulators.outputs import Output
 
 MISSING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 WEIGHT_COLUMNS = ("weight", "weights")
@@ -50,7 +48,7 @@ class Observations:
     _plans: dict[tuple[Any, ...], "_Plan"] = field(default_factory=dict)  # for the keys that the last table had
 
     @classmethod
-    def read(cls, path: Path, column: str, output: "Output", measured: Collection[str]) -> "Observations":
+    def read(cls, path: Path, column: str, output: Output, measured: Collection[str]) -> "Observations":
         """`measured` names the columns that hold any output's values, and so are neither keys nor weights."""
         by = [output.by] if isinstance(output.by, str) else output.by
         sigma, spread = (output.sigma, None) if isinstance(output.sigma, str) else (None, output.sigma)

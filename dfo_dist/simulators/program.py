@@ -18,9 +18,10 @@ from dfo_dist.runtime.programs import EvaluationFailed, plain_text, run_program,
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
 from dfo_dist.simulators.errors import ProblemError, ReadError, under
-from dfo_dist.simulators.outputs import STDOUT, Output, Reader, compile_pattern, read_outputs
+from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.privacy import Privacy
+from dfo_dist.simulators.readers import STDOUT, Reader, compile_pattern, read_outputs
 from dfo_dist.simulators.simulation import Simulation, records, words
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.templates import Values

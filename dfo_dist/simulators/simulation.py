@@ -12,8 +12,8 @@ from dfo_dist.problem.goal import Goal
 from dfo_dist.runtime.executors.worker import Described, Reading
 from dfo_dist.simulators.errors import ProblemError, under
 from dfo_dist.simulators.kept_tables import pack, reread
-from dfo_dist.simulators.outputs import Reader
 from dfo_dist.simulators.parameters import Parameter, prior_of, space_of
+from dfo_dist.simulators.readers import Reader
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.templates import Values
 

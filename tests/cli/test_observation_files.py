@@ -5,7 +5,7 @@ import pytest
 
 from dfo_dist.simulators import Output, ProblemError
 from dfo_dist.simulators.errors import ReadError
-from dfo_dist.simulators.outputs import read_outputs
+from dfo_dist.simulators.readers import read_outputs
 
 CLEAN = "time,head,weight\n0.5,1250.25,1\n1,-0.002,2\n2,3,0.5\n"
 SIMULATED = "time,head\n0,9\n0.5,1251.25\n1.0,0.998\n2e0,4\n"

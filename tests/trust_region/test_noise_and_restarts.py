@@ -160,7 +160,7 @@ def test_spare_workers_find_a_better_basin_in_plain_sight():
     """The first variable slides to its nearer bound, but the farther one is lower."""
 
     def tilted(x):
-        return np.cosh(20 * (x[1] + 0.7)) - x[0] ** 2
+        return np.cosh(20 * (x[1] + 0.7)) - x[0] ** 2 + 5
 
     options = {"bounds": Bounds([-1, -1], [30, 30]), "x_scale": 0.1}
     few, many = (solve(tilted, [-0.9, -0.9], workers=workers, **options) for workers in (1, 16))
