@@ -16,7 +16,6 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dfo_dist.runtime.executors.base import Fit
 from dfo_dist.runtime.record.accounts import Accounts
@@ -26,6 +25,7 @@ FORMAT = 2
 MAGIC_BYTES = 8  # "ARROW1" and padding, before the stream
 MARKER = b"\xff\xff\xff\xff"  # with which each message begins
 END_OF_STREAM = MARKER + bytes(4)
+UNSUMMED = b"sum:00000000"  # stands in a record for its checksum, while that is computed
 CHUNK = 1 << 14  # bytes that are searched at a time for the next record
 MERGED_RECORDS = 1000  # a batch takes kilobytes of memory however few rows it has, so records are merged when read
 
@@ -38,15 +38,11 @@ class Contents:
     format: int = FORMAT
 
 
-@dataclass
-class _Sink:
-    """What Arrow writes to, so that the file behind it can be opened anew."""
+class _Sink(bytearray):
+    """What Arrow writes to, so that a record can be given its checksum."""
 
-    file: IO[bytes]
     closed = False
-
-    def write(self, data: bytes) -> int:
-        return self.file.write(data)
+    write = bytearray.extend
 
 
 class Journal:
@@ -54,20 +50,17 @@ class Journal:
 
     def __init__(self, path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], accounts: Accounts) -> None:
         self.appended = 0
+        self._file: IO[bytes]
         self._accounts, self._fits = accounts, 0
         self._empty = pa.RecordBatch.from_pylist([], schema)
-        with replacing(path) as draft, open(draft, "wb") as file:
-            self._sink = _Sink(file)
+        with replacing(path) as draft, open(draft, "wb") as self._file:
+            self._sink = _Sink()
             self._writer = pa.ipc.new_file(self._sink, schema)
             for batch in batches:
                 self._write(batch)
             self._write(self._empty)
             self.sync()
-        self._sink.file = path.open("ab")  # on a mounted bucket, a file that is renamed while open goes stale
-
-    @property
-    def _file(self) -> IO[bytes]:
-        return self._sink.file
+        self._file = path.open("ab")  # on a mounted bucket, a file that is renamed while open goes stale
 
     def append(self, batch: pa.RecordBatch) -> None:
         """After this the batch outlives the process, and after `sync` the machine."""
@@ -82,7 +75,7 @@ class Journal:
         with self._file:
             self._write(self._empty)
             self._writer.close()
-            self._file.flush()
+            self._flush()
             self.sync()
 
     def abandon(self) -> None:
@@ -91,12 +84,19 @@ class Journal:
             self._file.close()
 
     def _write(self, batch: pa.RecordBatch) -> None:
-        accounts = json.dumps(
-            {"format": FORMAT, **vars(self._accounts), "fits": self._accounts.fits[self._fits :]}
-        ).encode()
-        self._writer.write_batch(batch, {"accounts": accounts, "crc32": _checksum(batch, accounts, FORMAT)})
-        self._file.flush()
+        accounts = json.dumps({**vars(self._accounts), "fits": self._accounts.fits[self._fits :]}).encode()
+        self._writer.write_batch(batch, {"checksum": UNSUMMED, "accounts": accounts})
+        data = self._sink
+        start = 0 if data.startswith(MARKER) else MAGIC_BYTES + 8 + int.from_bytes(data[12:16], "little")  # the schema
+        place = data.index(UNSUMMED, start)
+        data[place : place + len(UNSUMMED)] = _checksum(bytes(data[start:]))
+        self._flush()
         self._fits = len(self._accounts.fits)
+
+    def _flush(self) -> None:
+        self._file.write(self._sink)
+        self._sink.clear()
+        self._file.flush()
 
 
 def read(path: Path, schemas: list[pa.Schema]) -> Contents:
@@ -104,7 +104,7 @@ def read(path: Path, schemas: list[pa.Schema]) -> Contents:
     contents, group, size = Contents(), [], 0
     with pa.OSFile(str(path)) as file:
         for batch, accounts in _records(file, schemas, contents.unread):
-            fits, contents.format = contents.accounts.fits, accounts.pop("format", 1)
+            fits, contents.format = contents.accounts.fits, accounts.pop("format")
             fits += (Fit(*fit) for fit in accounts.pop("fits"))
             contents.accounts = Accounts(**accounts, fits=fits)
             group.append(batch)
@@ -156,12 +156,14 @@ def _records(
 
 def _record(file: pa.NativeFile, header: bytes) -> tuple[pa.RecordBatch, dict] | None:
     with _unless_damaged():
-        stream = pa.ipc.open_stream(header + pa.ipc.read_message(file).serialize())
-        batch, metadata = stream.read_next_batch_with_custom_metadata()
-        batch.validate(full=True)
-        version = (accounts := json.loads(metadata[b"accounts"])).get("format", 1)
-        if metadata[b"crc32"] == _checksum(batch, metadata[b"accounts"], version) and (version > 1 or _adds_up(batch)):
-            return batch, accounts
+        data = pa.ipc.read_message(file).serialize().to_pybytes()
+        batch, metadata = pa.ipc.open_stream(header + data).read_next_batch_with_custom_metadata()
+        if (stated := metadata.get(b"checksum")) is None:
+            whole = _whole_in_format_1(batch, metadata)
+        else:
+            whole = stated == _checksum(data.replace(stated, UNSUMMED, 1))
+        if whole:
+            return batch, json.loads(metadata[b"accounts"]) | {"format": 1 if stated is None else FORMAT}
     return None
 
 
@@ -184,31 +186,36 @@ def _next_marker(file: pa.NativeFile, start: int, end: int) -> int:
 def _unless_damaged() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, StopIteration, KeyError, TypeError, ValueError) as error:
+    except (
+        pa.ArrowException,
+        AttributeError,
+        OSError,
+        EOFError,
+        StopIteration,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
         if getattr(error, "errno", None):  # the disk failed, which says nothing about the record
             raise
 
 
-def _checksum(batch: pa.RecordBatch, accounts: bytes, version: int) -> bytes:
+def _checksum(message: bytes) -> bytes:
     """Arrow checks a batch's shape but not its contents, which a power cut can leave as zeros."""
-    crc = zlib.crc32(accounts)
+    return b"sum:%08x" % zlib.crc32(message)
+
+
+def _whole_in_format_1(batch: pa.RecordBatch, metadata: pa.KeyValueMetadata) -> bool:
+    """Its checksum does not say where one row's residuals end, but the row's cost does."""
+    batch.validate(full=True)
+    crc = zlib.crc32(metadata[b"accounts"])
     for column in batch.columns:
         if isinstance(column, pa.StringArray):
             crc = zlib.crc32("\n".join(text or "" for text in column.to_pylist()).encode(), crc)
-        elif isinstance(column, pa.BinaryArray):
-            crc = zlib.crc32(b"".join(filter(None, column.to_pylist())), crc)
         else:
             crc = zlib.crc32(getattr(column, "values", column).to_numpy(), crc)
-        if version > 1 and isinstance(column, pa.ListArray | pa.BinaryArray | pa.StringArray):
-            lengths = column.value_lengths() if isinstance(column, pa.ListArray) else pc.binary_length(column)
-            crc = zlib.crc32(str(lengths.to_pylist()).encode(), crc)
-    return b"%08x" % crc
-
-
-def _adds_up(batch: pa.RecordBatch) -> bool:
-    """Format 1's checksum does not say where one row's residuals end, but the row's cost does."""
-    if not len(batch["residuals"].values):
-        return True
+    if metadata[b"crc32"] != b"%08x" % crc or not len(batch["residuals"].values):
+        return metadata[b"crc32"] == b"%08x" % crc
     costs = [np.nan if row is None else np.vdot(row, row) / 2 for row in rows_of(batch["residuals"])]
     values = batch["value"].to_numpy()
     return bool((np.isclose(costs, values, rtol=1e-12, atol=0) | np.isnan(values)).all())
