@@ -19,12 +19,15 @@ class Task:
     """The problem and the run so far. `workers` may change between calls."""
 
     space: Space
-    goal: Goal
     samples: Samples
     workers: int
     noise: bool | float | None  # None: find out; True: there is some; a float: each output's standard deviation
     rng: np.random.Generator
     target: float | None = None  # as a sample's value
+
+    @property
+    def goal(self) -> Goal:
+        return self.samples.goal
 
     @cached_property
     def goal_by_coordinates(self) -> Goal:
@@ -43,6 +46,8 @@ class Answer:
     jacobian: Array | None = None  # of `outputs`, by the free variables
     jacobian_doubt: Array | None = None  # the covariance of its rows, summed over them
     forecasts: tuple[Array, Array] | None = None  # the outputs that the goal does not use, and their Jacobian
+    multipliers: Array | None = None  # of the goal's rows, then of the polytope's
+    normals: Array | None = None  # of the limits that hold x
     scale: Array | None = None  # of the variables, as the run has found it
     minima: tuple[tuple[Array, float], ...] = ()
     influential: Mask | None = None  # free variables that are known to matter here

@@ -14,6 +14,7 @@ from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.trust_region import TrustRegion, TrustRegionSettings
 from dfo_dist.problem.arguments import is_number, read_distribution, read_goal, read_scale, whole
 from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.loss import Loss
 from dfo_dist.problem.space import Space
 
@@ -87,11 +88,16 @@ class Choices:
     def pose(self, space: Space, goal: Goal) -> tuple[Space, Goal]:
         """With the options that belong to them."""
         space = replace(space, x_scale=read_scale(self.x_scale, space.x0.size))
-        goal = read_goal(goal, space, self.loss, self.f_scale, self.prior)
+        goal = read_goal(goal.plain, space, self.loss, self.f_scale, self.prior)
         if goal.prior is not None:
             sigma = read_distribution(self.prior, space.x0.size)[1]
             space = replace(space, deviations=np.sqrt(sigma.diagonal()) if sigma.ndim == 2 else sigma)
-        return space, goal
+        named = goal.outputs.series if goal.outputs else ()
+        if space.linear is None and not space.levels and not any(each.limited or each.peak for each in named):
+            return space, goal
+        if self.method == "fd":
+            raise ValueError("method='fd' takes no constraints, maxima or discrete variables; use the default method")
+        return space, Limited.of(goal)
 
     @property
     def known_noise(self) -> bool | float | None:

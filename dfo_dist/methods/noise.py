@@ -114,7 +114,8 @@ class Noise:
         """Look for rounding in these samples, the nearest last. Regularly spaced ones would show a grid regardless."""
         if self._task.noise is False or self.random:
             return
-        samples = self._task.samples
+        samples, discrete = self._task.samples, self._task.space.discrete
+        rows = rows[(samples.x[rows] == samples.x[rows[-1]])[:, discrete].all(axis=1)]
         probes = (samples.x[rows] != self._task.space.start).sum(axis=1) < min(2, self._task.space.n)
         distinct = {
             samples.values[row]: row for row in rows[~probes] if samples.proposals[row].purpose != Purpose.CHECK

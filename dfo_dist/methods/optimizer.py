@@ -12,7 +12,7 @@ from dfo_dist.methods.result import Result
 from dfo_dist.methods.solver import Solver
 from dfo_dist.problem import Array
 from dfo_dist.problem.arguments import read_space, whole
-from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.constraints import constrained, goal_with, joined, read_constraints, read_integrality
 
 
 class Optimizer(Solver):
@@ -24,6 +24,10 @@ class Optimizer(Solver):
         As in `scipy.optimize.minimize`, or in `scipy.optimize.least_squares` if `least_squares` is set.
     least_squares
         Whether an output is a vector of residuals.
+    minimax
+        Whether it is a vector whose largest entry is to be least.
+    constraints, integrality
+        As in `dfo_dist.minimize`. See `tell`.
     quantize
         Maps a point to the one that the objective would really use, if it rounds its input.
     options
@@ -36,11 +40,16 @@ class Optimizer(Solver):
         *,
         bounds: Any = None,
         least_squares: bool = False,
+        minimax: bool = False,
+        constraints: Any = None,
+        integrality: Any = None,
         quantize: Callable[[Array], Array] | None = None,
         **options: Any,
     ) -> None:
         space = read_space(x0, bounds, least_squares, quantize=quantize)
-        super().__init__(space, Fit() if least_squares else Goal(), Choices.read(options))
+        self._constraints, linear = read_constraints(constraints, space.x0.size)
+        space = constrained(space, linear, read_integrality(integrality, space.x0.size))
+        super().__init__(space, goal_with(self._constraints, least_squares, minimax), Choices.read(options))
         self._memory: dict[str, Any] = {}
 
     def ask(self, count: int | None = None) -> Array:
@@ -56,15 +65,19 @@ class Optimizer(Solver):
             proposals += self.propose(count - len(proposals))
         return np.array([proposal.x for proposal in proposals]).reshape(len(proposals), self.space.x0.size)
 
-    def tell(self, points: ArrayLike, outputs: Any) -> None:
+    def tell(self, points: ArrayLike, outputs: Any, constraints: Any = None) -> None:
         """Report results for any points, in any order. NaN, infinity or None marks a failed evaluation.
 
-        A point that agrees with a pending one to six digits counts as that one.
+        A point that agrees with a pending one to six digits counts as that one. The functions of nonlinear constraints
+        are called here, unless `constraints` has their values: for each point, a list with an entry for each function.
         """
         points, samples, waiting = self._read_points(points, outputs), self.samples, self.pending
         if not (inside := self.space.contains(np.reshape([*map(samples.asked_for, points)], points.shape))).all():
-            raise ValueError(f"the point {points[~inside][0]} lies outside the bounds")
-        for x, row in zip(points, self._read_outputs(outputs), strict=True):
+            raise ValueError(f"the point {points[~inside][0]} lies outside the bounds, or is not an allowed one")
+        rows = (
+            self._read_outputs(outputs) if self.goal.outputs is None else self._read_named(points, outputs, constraints)
+        )
+        for x, row in zip(points, rows, strict=True):
             self.restore(samples.asked_for(x)[None], [row])
         self.charge(len(points))
         if waiting and not self.pending:  # otherwise the next `ask` takes them in
@@ -87,7 +100,7 @@ class Optimizer(Solver):
             "purpose": pa.array([str(proposal.purpose) for proposal in samples.proposals], pa.string()),
             "outcome": pa.array(np.where(np.isnan(samples.values), "failed", "ok"), pa.string()),
             "x": pa.FixedSizeListArray.from_arrays(np.ravel(samples.points), self.space.x0.size),
-            "value": self.goal.report(samples.values),
+            "value": self.goal.report(samples.objectives),
         }
         return Result(super().result(), history=pa.table(history))
 
@@ -98,6 +111,24 @@ class Optimizer(Solver):
         if not isinstance(outputs, Sized) or len(outputs) != len(array):
             raise ValueError(f"there must be a sequence of outputs, one for each of the {len(array)} points")
         return array.reshape(-1, n)
+
+    def _read_named(self, points: Array, outputs: Any, constraints: Any) -> list[Array]:
+        rows, goal = [], self.goal
+        for x, output, given in zip(
+            points, outputs, [None] * len(points) if constraints is None else constraints, strict=True
+        ):
+            if output is None or np.isnan(np.asarray(output, dtype=float)).all():
+                rows.append(np.empty(0))
+                continue
+            values = [each.function(x.copy(), *each.args) for each in self._constraints] if given is None else given
+            if len(values) != len(self._constraints):
+                raise ValueError(f"constraints must hold a list of {len(self._constraints)} entries for each point")
+            row, sizes = joined([output, *values])
+            rows.append(row if np.isfinite(row).all() else np.empty(0))
+            goal = goal.sized(sizes) if rows[-1].size else goal
+        if goal is not self.goal:
+            self.samples.aim(goal)
+        return rows
 
     def _read_outputs(self, outputs: Any) -> list[Array]:
         """Check every output before any is kept, so that a refused call changes nothing."""

@@ -13,6 +13,7 @@ class Result(OptimizeResult):
         rows = {
             name: f"{value:.10g}{error}",
             "x": _brief(self.x),
+            "violation": f"{self.maxcv:.3g}" if "maxcv" in self else None,
             "x errors": _brief(self.x_errors) if self.get("x_errors") is not None else None,
             "undetermined": _variables(self.get("undetermined", [])),
             "ignored": _variables(self.ignored),

@@ -8,6 +8,7 @@ import numpy as np
 from dfo_dist.methods.base import Answer, Task
 from dfo_dist.methods.choice import MAX_WORKERS, Choices, build_method
 from dfo_dist.methods.diagnostics import ignored_variables, still_ignored
+from dfo_dist.methods.margins import blame, describe_limits
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.outage import Outage
 from dfo_dist.methods.result import Result
@@ -16,6 +17,7 @@ from dfo_dist.methods.uncertainty import describe
 from dfo_dist.problem import Array
 from dfo_dist.problem.arguments import whole
 from dfo_dist.problem.goal import Goal
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose, Samples
 from dfo_dist.problem.space import Space
 from dfo_dist.surrogates import TrainingJob
@@ -28,14 +30,14 @@ class Solver:
     """Points are in the user's units. Only `review`, `propose` and `result` fit models."""
 
     def __init__(self, space: Space, goal: Goal, choices: Choices) -> None:
-        self.space, self.goal = space, goal = choices.pose(space, goal)
+        self.space, goal = choices.pose(space, goal)
         self.final_point = False  # whether the caller will evaluate the answer once more, if it is no best draw
         self.samples = Samples(self.space, goal)
         self.nfev = 0  # evaluations told or charged
         self.rounds = 0  # the longest chain of evaluations that had to follow one another
         self._choices, rng = choices, np.random.default_rng(choices.seed)
         target = None if choices.target is None else choices.target / goal.report(1)
-        self._task = Task(self.space, goal, self.samples, 1, choices.known_noise, rng, target)
+        self._task = Task(self.space, self.samples, 1, choices.known_noise, rng, target)
         self._outage, self._noise = Outage(self.samples), Noise(self._task)
         self._most_workers = 1
         self.workers = choices.workers or 1
@@ -44,6 +46,10 @@ class Solver:
         self._stopped: Status | None = None
         self._seen = 0  # samples that the method has taken in
         self._training = self._on_target = False
+
+    @property
+    def goal(self) -> Goal:
+        return self.samples.goal
 
     @property
     def workers(self) -> int:
@@ -65,6 +71,11 @@ class Solver:
     @property
     def status(self) -> Status:
         """Why the run is over, or `Status.RUNNING`."""
+        status = self._status()
+        ended = status.success or status is Status.SLOW_PROGRESS
+        return Status.INFEASIBLE if ended and 0 < self.samples.rank(self.samples.winner)[0] < np.inf else status
+
+    def _status(self) -> Status:
         worked = self.samples.best is not None
         if self._stopped is not None:
             return self._stopped
@@ -89,9 +100,9 @@ class Solver:
     @property
     def best(self) -> tuple[Array, float]:
         """The best evaluation so far, as x and `fun` (or `cost`). It is cheap, but under noise a lucky draw."""
-        if (row := self.samples.best) is None:
+        if (row := self.samples.winner) is None:
             return self.space.x0.copy(), np.nan
-        return self.samples.points[row].copy(), self.goal.report(float(self.samples.values[row]))
+        return self.samples.points[row].copy(), self.goal.report(float(self.samples.objectives[row]))
 
     @property
     def ignored(self) -> list[int]:
@@ -105,6 +116,11 @@ class Solver:
             self._outage.absorb(proposal, bool(np.isnan(self.samples.values[-1])))
             self.rounds = max(self.rounds, self._round_of.get(proposal, 0))
 
+    def resize(self, sizes: tuple[int, ...]) -> None:
+        """Learn how many values each named output has."""
+        if (goal := self.goal.sized(sizes)) is not self.goal:
+            self.samples.aim(goal)
+
     def charge(self, evaluations: int, rounds: int = 0) -> None:
         self.nfev += evaluations
         self.rounds += rounds
@@ -115,7 +131,7 @@ class Solver:
         if self.space.n and len(samples) > self._seen and not self._hopeless:
             self._seen = len(samples)
             self._method.update()
-            lucky = target is not None and samples.best is not None and samples.values[samples.best] <= target
+            lucky = target is not None and samples.rank(samples.winner) <= (0, target)
             self._on_target = target is not None and lucky and self._method.answer().value <= target
 
     def propose(self, count: int) -> list[Proposal]:
@@ -158,7 +174,7 @@ class Solver:
         status, samples, goal, answer = self.status, self.samples, self.goal, self._answer()
         result = Result(
             x=samples.point(answer.x),
-            fun=answer.outputs if goal.squares else goal.report(answer.value),
+            fun=goal.report(answer.value) if not goal.squares else goal.own(answer.outputs),
             success=status.success,
             status=status,
             message=status.explain(answer.remark),
@@ -173,6 +189,9 @@ class Solver:
             **answer.extras,
         )
         result.update(describe(samples, answer, status.success))
+        if isinstance(goal, Limited):
+            result.update(describe_limits(self.space, goal, answer, result))
+            result.message = status.explain(" ".join(filter(None, (answer.remark, blame(result)))))
         return result
 
     @property
@@ -187,7 +206,11 @@ class Solver:
     def _answer(self) -> Answer:
         samples = self.samples
         if samples.best is None:
-            return Answer(self.space.start, np.full(1, np.nan), np.nan)
+            return Answer(
+                self.space.start,
+                np.full(1 + (self.goal.units.size if isinstance(self.goal, Limited) else 0), np.nan),
+                np.nan,
+            )
         if self.space.n == 0:
-            return Answer(self.space.start, samples.outputs([samples.best])[0], float(samples.values[samples.best]))
+            return Answer(self.space.start, samples.outputs([samples.best])[0], float(samples.objectives[samples.best]))
         return self._method.answer()

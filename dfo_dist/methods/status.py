@@ -23,6 +23,7 @@ class Status(IntEnum):
     OBJECTIVE_FAILED = -5
     UNBOUNDED = -6
     RUNNING = -7
+    INFEASIBLE = -8
 
     @property
     def success(self) -> bool:
@@ -70,5 +71,9 @@ _MESSAGES = {
         f"Fix it, or start where it works, and {_RESUME}",
     ),
     Status.UNBOUNDED: ("The objective keeps falling as x grows.", "Add bounds, or check its sign."),
+    Status.INFEASIBLE: (
+        "No point was found that keeps every limit; x breaks them least.",
+        "Relax them, or try another x0.",
+    ),
     Status.RUNNING: ("The run has not finished.", ""),
 }

@@ -2,7 +2,6 @@
 
 import numbers
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +12,7 @@ EPSILON = float(np.finfo(float).eps)
 OFFSET = 0.1  # standard errors: what a fit may leave of each parameter; spread over n, that gains √n times more
 COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
 FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
-ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge
+ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge; and for a design
 ZERO_SHARE, ZERO_STEP = 1e-12, 1e-3  # of the decrease and of each variable: a minimum of zero has no size of its own
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
 NOISE_SHARE = 0.1  # of the noise: a smaller gain would take a hundred evaluations to see
@@ -33,7 +32,7 @@ class Tolerance:
     xtol: float = 0.0
     variation: float = 0.0  # of the objective close to the start, which stands in for a decrease if there is none
 
-    @cached_property
+    @property
     def first(self) -> float:
         return float(self.task.samples.values[self.task.samples.first])
 
@@ -47,13 +46,16 @@ class Tolerance:
     def variance(self, value: float) -> float:
         """Of a fit's residuals. Weights may overstate the data's precision, though a prior takes them at their word."""
         goal, terms = self.task.goal, self.task.samples.outputs([self.task.samples.best or 0])[0]
-        return max(goal.variance(terms, value, self.task.space.n), value / terms.size * (goal.prior is not None))
+        return max(
+            goal.variance(terms, value, self.task.space.n), value / goal.own(terms).size * (goal.prior is not None)
+        )
 
     def statistical(self, value: float) -> bool:
         """Whether the run is to end by its standard errors."""
         return self.ftol is None and self.variance(value) > 0
 
     def gain(self, value: float, share: float = FTOL) -> float:
+        share = share if self.task.goal is self.task.goal.plain else ROUGH_FTOL
         if self.statistical(value):
             gain = min(OFFSET**2 * self.variance(value) * np.sqrt(self.task.space.n), COST_SHARE * value)
         else:

@@ -1,14 +1,16 @@
 """An answer's outputs, and how well a fit determines them and the variables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
 
 from dfo_dist.methods.base import Answer
+from dfo_dist.methods.trust_region.program import null_space
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.goal import Fit
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Samples
 from dfo_dist.problem.series import Outputs
 from dfo_dist.problem.space import Space
@@ -26,11 +28,15 @@ def describe(samples: Samples, answer: Answer, converged: bool) -> dict[str, Any
     A fixed variable has no error, and what the data cannot determine an infinite one. NaN stands for unknown. So is
     the error of a variable on a bound, which is held there for the other errors.
     """
-    space, goal, named = samples.space, samples.goal, samples.goal.outputs
+    space, goal, named, whole = samples.space, samples.goal.plain, samples.goal.outputs, answer
     raw = np.empty(0) if named is None else _raw(samples, named, answer)
     fields: dict[str, Any] = {"outputs": {} if named is None else named.named(raw), "output_errors": None}
     if not isinstance(goal, Fit):
         return fields
+    own = samples.goal.own
+    answer = replace(
+        answer, outputs=own(answer.outputs), jacobian=None if answer.jacobian is None else own(answer.jacobian.T).T
+    )
     by_coordinates = space.slopes(samples.point(answer.x))
     fields |= {"cost": goal.report(answer.value), "covariance": None, "x_errors": None, "undetermined": []}
     jacobian = np.full((answer.outputs.size, space.n), np.nan) if answer.jacobian is None else answer.jacobian
@@ -53,6 +59,8 @@ def describe(samples: Samples, answer: Answer, converged: bool) -> dict[str, Any
     fields |= {"undetermined": undetermined.tolist(), "output_errors": {}}
     if named is not None:
         slopes = np.full((named.size, space.n), np.nan)
+        if isinstance(samples.goal, Limited) and whole.jacobian is not None:
+            slopes[named.limited] = whole.jacobian[len(jacobian) :] / samples.goal.units[:, None]
         slopes[named.used] = named.slopes(raw)[:, None] * jacobian
         slopes[named.unused] = np.nan if answer.forecasts is None else answer.forecasts[1]
         errors = np.linalg.norm(slopes @ posterior.root, axis=1) + 0 * raw
@@ -66,8 +74,10 @@ def _raw(samples: Samples, named: Outputs, answer: Answer) -> Array:
     if samples.best is None:
         return np.full(named.size, np.nan)
     raw = samples.said_at(answer.x)
-    if not np.array_equal(named.terms(raw), answer.outputs):
-        raw[named.used] = named.raw(answer.outputs)[named.used]
+    if not np.array_equal((goal := samples.goal).terms(raw), answer.outputs):
+        if isinstance(goal, Limited):
+            raw[named.limited] = answer.outputs[named.used.size :] / goal.units
+        raw[named.used] = named.raw(goal.own(answer.outputs))[named.used]
     if answer.forecasts is not None:
         raw[named.unused] = answer.forecasts[0]
     return raw
@@ -86,6 +96,7 @@ class _Posterior:
     def of(cls, space: Space, goal: Fit, answer: Answer, jacobian: Array, doubt: Array) -> "_Posterior":
         scale = space.scale if answer.scale is None else answer.scale
         inside = np.minimum(answer.x - space.lower, space.upper - answer.x) > ON_BOUND * scale
+        inside &= ~space.discrete
         if not inside.any():
             return cls(none := np.zeros((space.n, 0)), none, none, ~inside)
         if goal.prior is not None:  # it determines its variables, however doubtful their slopes
@@ -97,7 +108,16 @@ class _Posterior:
         doubt = np.nan_to_num(doubt[np.ix_(inside, inside)] * np.outer(units, units), nan=0, posinf=0, neginf=0)
         deviations = np.sqrt(goal.variance(answer.outputs, answer.value, 0)) * units / scale[inside]
         place = np.eye(space.n)[:, inside] * units
-        root, others = (place @ each for each in _invert(jacobian[:, inside] * units, doubt, deviations))
+        if answer.normals is not None and len(answer.normals):  # errors lie along the limits that hold x
+            basis = null_space(answer.normals @ place)
+            place, doubt, deviations = (
+                place @ basis,
+                basis.T @ doubt @ basis,
+                np.linalg.norm(deviations * basis.T, axis=1),
+            )
+        if not place.size:
+            return cls(place, place, place, np.ones(space.n, bool))
+        root, others = (place @ each for each in _invert(jacobian @ place, doubt, deviations))
         spare = goal.prior is not None or answer.outputs.size > root.shape[1]
         variance = goal.variance(answer.outputs, answer.value, root.shape[1]) if spare else np.nan
         return cls(np.sqrt(variance) * root, root, others, ~inside)

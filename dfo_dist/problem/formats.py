@@ -1,7 +1,8 @@
-"""The values that a simulator can be given, when they are written with few digits."""
+"""The values that a simulator can be given, when they are written with few digits or are discrete."""
 
 import math
 import sys
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 
@@ -32,3 +33,24 @@ class Rounding:
         while direction * (value - bound) < 0:
             value, step = self.nearest(bound + direction * step), 2 * step
         return value
+
+
+class Levels:
+    """The whole numbers between two bounds, or the `values` of a catalogue."""
+
+    def __init__(self, lower: float, upper: float, values: Sequence[float]) -> None:
+        self._bounds, self._values = (lower, upper), sorted(values)
+
+    def __call__(self, value: float) -> float:
+        return min(self.below(value), self.above(value), key=lambda level: abs(level - value))
+
+    def below(self, value: float) -> float:
+        """The highest level that is not above `value`, or else the lowest."""
+        if self._values:
+            return float(self._values[max(bisect_right(self._values, value) - 1, 0)])
+        return float(math.floor(min(max(value, self._bounds[0]), self._bounds[1])))
+
+    def above(self, value: float) -> float:
+        if self._values:
+            return float(self._values[min(bisect_left(self._values, value), len(self._values) - 1)])
+        return float(math.ceil(min(max(value, self._bounds[0]), self._bounds[1])))

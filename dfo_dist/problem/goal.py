@@ -27,6 +27,16 @@ class Goal:
     squares = False
     rotatable = True  # whether the value depends on the terms through their norm alone
 
+    @property
+    def plain(self) -> "Goal":
+        """Without any limits."""
+        return self
+
+    def sized(self, sizes: tuple[int, ...]) -> "Goal":
+        """For named outputs with these numbers of values. Raises ValueError if they are known to have others."""
+        outputs = self.outputs and self.outputs.sized(sizes)
+        return self if outputs is self.outputs else replace(self, outputs=outputs)
+
     def report(self, value: Any) -> Any:
         """A value as the user knows it."""
         return self.sign * value
@@ -41,6 +51,14 @@ class Goal:
 
     def terms(self, raw: Array) -> Array:
         return raw if self.outputs is None else self.outputs.terms(raw)
+
+    def own(self, terms: Array) -> Array:
+        """Those that make the objective."""
+        return terms
+
+    def judge(self, point: Array, raw: Array | None) -> tuple[float, float, float]:
+        """The value; the worst violation of a limit, which is zero if the point is feasible; and the merit."""
+        return (value := self.value(point, raw)), 0 * value, value
 
     def value(self, point: Array, raw: Array | None) -> float:
         """NaN if it is not finite."""

@@ -50,9 +50,10 @@ class Samples:
         self.length = 0  # of the terms, once an evaluation has succeeded
         self.pending: dict[bytes, list[Proposal]] = {}
         self.proposals: list[Proposal] = []
-        self.best: int | None = None
+        self.best: int | None = None  # by merit
+        self.winner: int | None = None  # the best that is feasible, or else the least infeasible
         self._rows: dict[bytes, list[int]] = {}
-        self._x, self._values = np.empty((64, space.n)), np.empty(64)
+        self._x, self._values = np.empty((64, space.n)), np.empty((3, 64))
 
     def __len__(self) -> int:
         return len(self.proposals)
@@ -63,7 +64,16 @@ class Samples:
 
     @property
     def values(self) -> Array:
-        return self._values[: len(self)]
+        """The merits. Without limits, those are the goal's values."""
+        return self._values[2, : len(self)]
+
+    @property
+    def objectives(self) -> Array:
+        return self._values[0, : len(self)]
+
+    def rank(self, row: int | None) -> tuple[float, float]:
+        """The violation, and then the value."""
+        return (np.inf, np.inf) if row is None else (float(self._values[1, row]), float(self._values[0, row]))
 
     @property
     def constant(self) -> bool:
@@ -119,13 +129,25 @@ class Samples:
 
     def add(self, point: Array, raw: Array | None) -> Proposal:
         row, proposal, raw = len(self), self.claim(point), np.empty(0) if raw is None else np.ravel(raw)
-        if row == len(self._values):
+        if row == len(self._x):
             self._x, self._values = np.vstack([self._x, self._x]), np.tile(self._values, 2)
-        self._x[row], self._values[row] = proposal.x, self.goal.value(point, raw)
+        self._x[row] = proposal.x
         self.proposals.append(proposal)
         self.points.append(point)
         self.raw.append(raw)
         self._rows.setdefault(key(proposal.x), []).append(row)
-        if self._values[row] < (np.inf if self.best is None else self._values[self.best]):
-            self.best, self.length = row, self.length or self.goal.terms(raw).size
+        self._judge(row)
         return proposal
+
+    def aim(self, goal: Goal) -> None:
+        """Rank the samples by another goal for the same outputs."""
+        self.goal, self.best, self.winner = goal, None, None
+        for row in range(len(self)):
+            self._judge(row)
+
+    def _judge(self, row: int) -> None:
+        self._values[:, row] = self.goal.judge(self.points[row], self.raw[row])
+        if self._values[2, row] < (np.inf if self.best is None else self._values[2, self.best]):
+            self.best, self.length = row, self.length or self.goal.terms(self.raw[row]).size
+        if self.rank(row) < self.rank(self.winner):
+            self.winner = row

@@ -1,6 +1,6 @@
 """A simulator's named outputs, and how their values become the terms of a goal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,15 +16,26 @@ class Series:
     name: str
     source: str | None  # how it is read; with a key, that identifies a value whatever is wanted of it
     by: list[str]
-    keys: list[list[Any]]  # of each value: its cells in the columns `by`, or else its place
+    keys: list[list[Any]]  # of each value: its cells in the columns `by`, or else its place; none until that is known
     targets: list[float] | None
     weights: list[float]  # zero if it is not part of the goal
     log: bool = False
     group: str = ""
+    lower: list[float] | None = None  # limits, for each value or for all
+    upper: list[float] | None = None
+    peak: bool = False  # the objective is the largest of its values
 
     @property
     def used(self) -> bool:
         return any(self.weights)
+
+    @property
+    def limited(self) -> bool:
+        return self.lower is not None
+
+    def each(self, numbers: list[float] | None) -> Array:
+        """One of `numbers` for each value."""
+        return np.broadcast_to(np.array(numbers or [0.0], float), len(self.keys))
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,34 @@ class Outputs:
 
     @cached_property
     def unused(self) -> Indices:
-        return np.setdiff1d(np.arange(self.size), self.used)
+        return np.setdiff1d(np.arange(self.size), np.r_[self.used, self.limited])
+
+    @cached_property
+    def limited(self) -> Indices:
+        return np.flatnonzero([each.limited for each in self.series for _ in each.keys])
+
+    @cached_property
+    def limits(self) -> Array:
+        """The lower ones, and the upper."""
+        sides = [[each.each(each.lower), each.each(each.upper)] for each in self.series if each.limited]
+        return np.hstack([np.zeros((2, 0)), *sides])
+
+    @property
+    def peak(self) -> bool:
+        return any(each.peak for each in self.series)
+
+    @property
+    def unsized(self) -> bool:
+        return not all(each.keys for each in self.series)
+
+    def sized(self, sizes: tuple[int, ...]) -> "Outputs":
+        """With these numbers of values, where they were not known. Zero leaves one unknown."""
+        series = []
+        for each, size in zip(self.series, sizes, strict=True):
+            if each.keys and size != len(each.keys):
+                raise ValueError(f"{each.name} has {size} values, where {len(each.keys)} are expected")
+            series.append(each if each.keys else replace(each, keys=[[place] for place in range(size)]))
+        return Outputs(tuple(series)) if self.unsized else self
 
     def terms(self, raw: Array) -> Array:
         weights, targets, log = self._columns
@@ -76,7 +114,7 @@ class Outputs:
     @cached_property
     def _columns(self) -> tuple[Array, Array, Mask]:
         used = [each for each in self.series if each.used]
-        weights = np.concatenate([each.weights for each in used])
-        targets = np.concatenate([each.targets or [0.0] for each in used])
-        log = np.array([each.log for each in used for _ in each.keys])
+        weights = np.concatenate([each.each(each.weights) for each in used])
+        targets = np.concatenate([each.each(each.targets) for each in used])
+        log = np.array([each.log for each in used for _ in each.keys], bool)
         return weights, np.log(targets, out=targets, where=log), log

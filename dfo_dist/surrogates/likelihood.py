@@ -118,6 +118,15 @@ class Factorisation:
         vars(other).pop("coefficients", None)
         return other
 
+    def amplitudes(self) -> Array:
+        """Each output's standard deviation, as a share of that of all."""
+        return np.sqrt((self._whitened**2).mean(axis=0) / self.variance)
+
+    def noise_shares(self) -> Array:
+        """Each output's share of the noise's variance, by how far the model lies from it."""
+        squares = (self.coefficients**2).sum(axis=0)
+        return squares / (squares.sum() + 1e-300)
+
     def misfits(self) -> Array:
         """Like `misfit`, for each output alone and in a unit of its own."""
         squares, factor = (self._whitened**2).sum(axis=0) + 1e-300, np.asarray(self.factor)

@@ -1,5 +1,6 @@
 """The Taylor model: a Gaussian process over expansions about the incumbent, and its view of the objective."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,11 @@ class Derivatives:
     curvature: Array  # the rest of the Hessian
     variance_gradient: Array
     slope_covariance: Array  # of the outputs' gradients, if asked for: near data, half the Hessian of the variance
+    outputs: Array
+    slopes: Array  # of the outputs, one variable a row
+
+    def at(self, row: int) -> "Derivatives":
+        return Derivatives(*(each[row] if each.size else each for each in vars(self).values()))
 
 
 class TaylorModel:
@@ -37,15 +43,26 @@ class TaylorModel:
         self._pulled = self.kernel.frame @ fit.turned.T  # the gradient of z·zᵢ, one column a data point
         self._terms = fit.features[:, :-1].T.reshape(-1, self.kernel.prior.n, len(fit.turned))
 
+    def aiming(self, goal: Goal) -> "TaylorModel":
+        """The same model for another goal."""
+        other = copy(self)
+        other.goal, other.value = goal, goal.total(self.centre, np.zeros(self.kernel.prior.n))
+        return other
+
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The objective's change from the incumbent, and the variance of the outputs' change."""
+        changes, variances = self.changes(points)
+        objective = self.goal.change(self.centre, changes, points)
+        if self.carried is not None:
+            objective = objective + ((points @ self.carried) * points).sum(axis=1) / 2
+        return objective, variances
+
+    def changes(self, points: Array) -> tuple[Array, Array]:
+        """Of the outputs, and their variance."""
         turned, written, _, cross = self._cross(points)
         prior = horner(self._own, (turned**2).sum(axis=1)) + (written**2).sum(axis=1)
         explained = (CPU.solve(self.fit.factor, cross.T) ** 2).sum(axis=0)
-        objective = self.goal.change(self.centre, cross @ self._alpha, points)
-        if self.carried is not None:
-            objective = objective + ((points @ self.carried) * points).sum(axis=1) / 2
-        return objective, self.fit.variance * np.maximum(prior * (1 + JITTER) - explained, 0)
+        return cross @ self._alpha, self.fit.variance * np.maximum(prior * (1 + JITTER) - explained, 0)
 
     def covariance(self, points: Array) -> tuple[Array, Array]:
         """The points' joint covariance, and the error that an evaluation of each would have, in the kernel's units."""
@@ -67,7 +84,8 @@ class TaylorModel:
         """Of the outputs, at the incumbent."""
         return ((self._terms[0] + self.kernel.mixed[1] * self._pulled) @ self._alpha).T
 
-    def derivatives(self, points: Array, with_covariance: bool) -> Derivatives:
+    def derivatives(self, points: Array, with_covariance: bool, goal: Goal | None = None) -> Derivatives:
+        goal = goal or self.goal
         kernel, (count, n) = self.kernel, points.shape
         turned, written, inner, cross = self._cross(points)
         orders = np.arange(2, len(kernel.separable) + 2)[:, None]
@@ -86,10 +104,10 @@ class TaylorModel:
         jacobian = cross_slopes @ self._alpha
         outputs = self.centre + cross @ self._alpha
         gradient, gauss_newton = (
-            self.goal.gradient(outputs, jacobian, points),
-            self.goal.gauss_newton(outputs, jacobian),
+            goal.gradient(outputs, jacobian, points),
+            goal.gauss_newton(outputs, jacobian),
         )
-        weights = self.goal.pull(outputs) @ self._alpha.T
+        weights = goal.pull(outputs) @ self._alpha.T
         bending = weights * horner(derivative(derivative(kernel.mixed)), inner)
         curvature = (bending[:, None] * self._pulled) @ self._pulled.T
         axis = np.arange(n)
@@ -98,7 +116,7 @@ class TaylorModel:
         curvature += depth * terms[:, -1, None, None] * round_shape
         curvature *= (both := rates[:, :, None] * rates[:, None])
         curvature[:, axis, axis] += kernel.bend * (cross_slopes @ weights[:, :, None])[..., 0]
-        curvature += self.goal.softening(outputs, jacobian)
+        curvature += goal.softening(outputs, jacobian)
         if self.carried is not None:
             gradient, curvature = gradient + points @ self.carried, curvature + self.carried
 
@@ -115,7 +133,9 @@ class TaylorModel:
             prior[:, axis, axis] += 1 + (slopes**2).sum(axis=1)
             prior[:, axis, axis] *= 1 + JITTER
             covariance = self.fit.variance * (both * prior - known @ known.transpose(0, 2, 1))
-        return Derivatives(gradient, gauss_newton, curvature, self.fit.variance * variance_gradient, covariance)
+        return Derivatives(
+            gradient, gauss_newton, curvature, self.fit.variance * variance_gradient, covariance, outputs, jacobian
+        )
 
     def _cross(self, points: Array) -> tuple[Array, Array, Array, Array]:
         points = self.kernel.warp(points)[0]

@@ -16,7 +16,7 @@ from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import Tolerance
 from dfo_dist.problem import Array
-from dfo_dist.problem.space import directions
+from dfo_dist.problem.geometry import directions
 from dfo_dist.surrogates import TrainingJob
 
 WIDEST_LEVEL = 0.1  # the relative width of central differences in the loudest noise

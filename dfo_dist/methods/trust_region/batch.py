@@ -1,14 +1,17 @@
 """Planning a round from one model: trial steps of several radii, and perturbations around them."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfo_dist.methods.trust_region.discrete import alternatives
 from dfo_dist.methods.trust_region.grid import pin
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
 from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
+from dfo_dist.methods.trust_region.sequential import Sequential
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.problem import Array
@@ -44,8 +47,11 @@ def confirming_points(n: int) -> int:
     return 2 * n + 3
 
 
-def solve_trials(local: Local, width: int, stride: Stride, negligible: float) -> tuple[Local, Trials, Stride]:
-    """The model, with any variables held that the steps cannot move; and the steps, the leading one first.
+def solve_trials(
+    local: Local, width: int, stride: Stride, negligible: float, visited: Counter[bytes]
+) -> tuple[Local, Trials, Array, Stride]:
+    """The model, with any variables held that the steps cannot move; the steps, the leading one first; and those
+    to other values of discrete variables that must be tried before the descent can end.
 
     Two more are solved than are wanted, since some will coincide, unless they are dear.
     """
@@ -55,13 +61,26 @@ def solve_trials(local: Local, width: int, stride: Stride, negligible: float) ->
     radii, cautions = stride.radius * RADIUS_FACTOR**boldness, stride.caution * CAUTION_FACTOR**-boldness
     held: Local | None = local
     while held is not None:
-        local, trials = (
-            held,
-            Subproblems(held.model, held.region, radii, cautions, stride.gain / held.value_unit).solve(),
-        )
+        local, gain = held, stride.gain / held.value_unit
+        if local.goal is local.goal.plain:
+            trials = Subproblems(local.model, local.region, radii, cautions, gain).solve()
+        else:
+            trials = Sequential(
+                local, np.zeros((count, len(local.x))), local.space.discrete, radii, cautions, gain
+            ).solve()
         held = pin(local, trials, negligible) if local.space.rounded else None
+    others = trials.take([])
+    if local.space.discrete.any():
+        found = alternatives(local, visited, width, stride.radius, stride.caution, gain, negligible)
+        better = min(int((-found.merits > trials.gains[0]).sum()), count)
+        trials, others = found.trials.take([*range(better)]).then(trials), found.trials
     promised = trials.gains[0] * local.value_unit
-    return local, trials, replace(stride, promised=promised, gain=max(promised, stride.gain / 10, local.noise))
+    return (
+        local,
+        trials,
+        others.steps,
+        replace(stride, promised=promised, gain=max(promised, stride.gain / 10, local.noise)),
+    )
 
 
 @dataclass(frozen=True)
@@ -70,6 +89,7 @@ class Batch:
 
     local: Local
     trials: Trials
+    others: Array
     stride: Stride
     progress: Progress
     value: float
@@ -83,9 +103,19 @@ class Batch:
         local = self.local
         underway = local.steps(np.array([proposal.x for proposal in pending]).reshape(-1, len(local.x)))
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in pending], dtype=bool)
-        stay = (count == 1 and self.progress.settled) or (self.width == 1 and self._needs_geometry(turn))
+        stay = (count == 1 and self.progress.settled and not len(self.others)) or (
+            self.width == 1 and self._needs_geometry(turn)
+        )
         steps, leads = self._trial_steps(0 if stay or stepped else count, underway[is_trial], turn)
         planned = self._expect(steps, Purpose.TRIAL, leads)
+        if len(self.others) and not stepped:
+            room = (
+                count - len(planned)
+                if self.progress.nearly or local.space.discrete.all()
+                else (count - len(planned)) // 3
+            )
+            others = self.others[_unlike(local, self.others, np.vstack([underway, steps]))][:room]
+            planned, steps = planned | self._expect(others, Purpose.TRIAL), np.vstack([steps, others])
         if len(suggested) and len(planned) < max(count, 2):
             gains, deviations = local.gains(local.steps(suggested))
             hopes = gains + 2 * deviations  # the most hopeful step is tried whatever this model makes of it
@@ -127,6 +157,8 @@ class Batch:
         ]
         if n >= max(self.width, FEW_VARIABLES):  # chance would miss the stale slopes
             pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
+        if local.space.discrete.any():
+            pools = [_levelled(local, pool, centre, rng) for pool, (centre, _) in zip(pools, centres, strict=True)]
         points = most_informative(local.model, planned, pools, turns)
         return points, Purpose.PERTURBATION if distinct else Purpose.GEOMETRY
 
@@ -170,14 +202,30 @@ class Batch:
             width, self.stride.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size
         )  # or rounding in x would swamp them
         most = max(self.stride.radius, WIDEST * (self.noisy or self.progress.settled))
-        return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse
+        return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse * ~local.space.discrete
+
+
+def _levelled(local: Local, pool: Array, centre: Array, rng: np.random.Generator) -> Array:
+    """With a neighbour in each discrete variable, unless the centre has the incumbent's values, whose own are tried."""
+    space, x = local.space, local.space.snap(local.points(centre))
+    if (x == local.x)[space.discrete].all() and not space.discrete.all():
+        return pool
+    sides = np.where(centre == 0, rng.choice([-1, 1], len(x)), np.sign(centre)).astype(int)
+    for row, i in enumerate(np.flatnonzero(space.discrete).tolist() * (1 + 4 * space.discrete.all())):
+        origin = x if row < space.discrete.sum() else local.points(pool[rng.integers(row)])
+        moved = [
+            space.stepped(origin, i, side * sides[i] * rng.choice([1, 1 - 2 * (origin is not x)])) for side in (1, -1)
+        ]
+        pool[row % len(pool)] = next((local.steps(each) for each in moved if each is not None), pool[row % len(pool)])
+    return pool
 
 
 def _unlike(local: Local, steps: Array, taken: Array) -> list[int]:
     """The steps that differ notably from the incumbent, from `taken` and from one another."""
     kept, others = [], np.vstack([taken, np.zeros(len(local.x))])
     for i, step in enumerate(steps):
-        apart = local.lengths(others - step).min() > ALIKE * local.lengths(step)
+        levels = (np.abs(others - step)[:, local.space.discrete] > 1e-9).any(axis=1)
+        apart = ((local.lengths(others - step) > ALIKE * local.lengths(step)) | levels).all()
         if apart and (local.points(step) != local.x).any():
             kept.append(i)
             others = np.vstack([others, step])

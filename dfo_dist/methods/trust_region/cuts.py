@@ -7,7 +7,6 @@ given gain. When there is none for a negligible gain, the minimum has been found
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.status import Status
@@ -16,8 +15,9 @@ from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.outlook import HORIZON
 from dfo_dist.methods.trust_region.progress import Obstacle
 from dfo_dist.problem import Array
+from dfo_dist.problem.geometry import directions
+from dfo_dist.problem.projection import shortest
 from dfo_dist.problem.samples import Proposal, Purpose
-from dfo_dist.problem.space import directions
 
 RESOLUTION = 100  # deviations of the noise: the least gain that differences can vouch for
 FACTOR = 4  # by which the gain that is aimed at rises and falls
@@ -43,20 +43,10 @@ class Bundle:
         places, values, slopes = map(np.array, zip(*self.cuts, strict=True))
         # A cut that passes above x is no lower bound, and is mirrored below it.
         slack = np.abs(self.value - values - (slopes * (self.x - places) / self.scale).sum(axis=1))
-        lengths = np.linalg.norm(slopes, axis=1) + 1e-300
-        rows = np.vstack([-slopes / lengths[:, None], np.eye(n), -np.eye(n)])
-        needs = np.r_[
-            (gain - slack) / lengths, (space.lower - self.x) / self.scale, (self.x - space.upper) / self.scale
-        ]
-        if (unit := needs.max()) <= 0:  # no cut was taken near x
-            return self.x
-        binding = needs > -HORIZON
-        system = np.vstack([rows[binding].T, needs[binding] / unit])
-        residual = system @ nnls(system, np.eye(n + 1)[n], maxiter=100 * system.shape[1])[0] - np.eye(n + 1)[n]
-        square = residual @ residual  # the last entry is minus this, but with far less accuracy
-        if not unit**2 * (1 - square) < HORIZON**2 * square:
-            return None
-        return self.x + self.scale * unit * residual[:n] / square
+        rows = np.vstack([slopes, np.eye(n), -np.eye(n), space.polytope.rows * self.scale])
+        box = np.r_[space.upper - self.x, self.x - space.lower] / np.tile(self.scale, 2)
+        found = shortest(rows, np.r_[slack - gain, box, space.polytope.about(self.x, self.scale).room])
+        return None if found is None or np.linalg.norm(found[0]) >= HORIZON else self.x + self.scale * found[0]
 
 
 def cut_down(task: Task, row: int, scale: Array, negligible: float, noise: float, size: float, width: int) -> Finish:

@@ -1,5 +1,6 @@
 """One descent: from an incumbent to a local minimum, a batch at a time."""
 
+from collections import Counter
 from copy import copy
 from dataclasses import replace
 
@@ -11,18 +12,21 @@ from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import WIDEST, Batch, confirming_points, solve_trials
 from dfo_dist.methods.trust_region.cuts import cut_down
+from dfo_dist.methods.trust_region.discrete import REMARK, visits
 from dfo_dist.methods.trust_region.edge import slide
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
 from dfo_dist.methods.trust_region.grid import try_neighbours
 from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
+from dfo_dist.methods.trust_region.pricing import NOISE_TOLERANCE, repriced
 from dfo_dist.methods.trust_region.progress import Obstacle, Progress
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.geometry import directions
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose
-from dfo_dist.problem.space import directions
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
@@ -155,6 +159,8 @@ class Descent:
 
     def answer_row(self, lowest: int) -> int:
         """The `lowest` sample. Under repeatable noise, the lowest of those that the model says are not so by luck."""
+        if self._task.goal is not self._task.goal.plain and not self._noise.random:
+            return self._task.samples.winner or 0
         if not self.noisy or self.local is None:
             return lowest
         if self._noise.random:
@@ -188,7 +194,7 @@ class Descent:
     @property
     def _useful(self) -> int:
         """The points of a round."""
-        ending = self.progress.nearly and not self.noisy
+        ending = self.progress.nearly and not self.noisy and not self._task.space.discrete.any()
         return min(self.width, confirming_points(len(self.x))) if ending else self.width
 
     def _effects(self) -> Array:
@@ -215,10 +221,16 @@ class Descent:
             stride = replace(
                 stride, gain=max(np.median(np.abs(samples.values[local.rows] - self.value)), local.value_unit)
             )
-        local, trials, self.stride = solve_trials(local, self.width, stride, progress.negligible)
-        status = progress.judge(local, trials, self.value, stride.radius, effort)
+        local = self._reprice(local, min(effort, 1))
+        visited = visits(samples) if local.space.discrete.any() else Counter()
+        local, trials, others, self.stride = solve_trials(local, self.width, stride, progress.negligible, visited)
+        status = progress.judge(local, trials, self.value, stride.radius, effort, self._gap(local))
+        if local.space.discrete.all():  # only the neighbours can tell
+            status = Status.SMALL_RADIUS if self._gap(local) < np.inf else Status.INFEASIBLE
+            surprised = False
+        status = None if len(others) and status is not Status.UNBOUNDED else status
         self._batch, self._stepped = (
-            Batch(local, trials, self.stride, progress, self.value, self.width, self.noisy),
+            Batch(local, trials, others, self.stride, progress, self.value, self.width, self.noisy),
             False,
         )
         self.modeller.memory = self.modeller.memory.carrying(local, trials.hessians[0])
@@ -229,10 +241,42 @@ class Descent:
         if status is not None and self.may_end and not surprised and not self._noise.waiting:
             self._conclude(local, status)
 
+    def _reprice(self, local: Local, pace: float) -> Local:
+        samples, goal = self._task.samples, self._task.goal
+        if not isinstance(goal, Limited) or not goal.rows.columns.size:
+            return local
+        negligible = self.progress.negligible or self.progress.tolerance.gain(self.value)
+        new = repriced(goal, local, negligible, pace, self._noise.random)
+        if new.insets is goal.insets:
+            samples.goal = new
+        else:
+            samples.aim(new)
+        local, before = local.aiming(new), self.value
+        self.value = local.value if self.noisy else float(samples.values[self.row])
+        self.progress.shift(self.value - before)
+        return local
+
+    def _gap(self, local: Local) -> float:
+        """How far the best feasible value is above the incumbent's merit. Under random noise, only estimates count."""
+        goal, samples = local.goal, self._task.samples
+        if not isinstance(goal, Limited):
+            return 0.0
+        if self._noise.random:
+            allowed = (
+                goal.rows.equal * NOISE_TOLERANCE * local.row_noise
+                + goal.rows.equal * self.progress.negligible / local.value_unit / goal.penalty
+            )
+            return 0.0 if (goal.rows(local.model.centre) <= allowed)[~goal.rows.peak].all() else np.inf
+        violation, value = samples.rank(samples.winner)
+        return np.inf if violation else max(value - self.value, 0)
+
     def _conclude(self, local: Local, status: Status) -> None:
         """End, or leave the last word to a search that needs no smooth model."""
         task, progress, random = self._task, self.progress, self._noise.random
-        ending, held = Ending(status, progress.left), local.region.lower == local.region.upper
+        ending, held = (
+            Ending(status, progress.left, REMARK * bool(status.success and task.space.discrete.any())),
+            local.region.lower == local.region.upper,
+        )
         finish: Finish | None = None
         rough = max(progress.negligible, progress.tolerance.rough_gain(self.value))
         if status.success and held.any():
@@ -243,7 +287,11 @@ class Descent:
             ending = Ending(Status.NOISE_LEVEL if self.noise > progress.negligible else status)
         elif status is Status.SLOW_PROGRESS and progress.left < 2 * self._noise.jumps(self.value):
             ending = Ending(Status.NOISE_LEVEL, progress.left)  # what looks like a kink is the edge of a jump
-        elif status is Status.SLOW_PROGRESS and (progress.obstacle or self.last_resort) and not held.any():
+        elif (
+            status is Status.SLOW_PROGRESS
+            and (progress.obstacle or self.last_resort)
+            and not (held | task.space.discrete).any()
+        ):
             size = progress.tolerance.decrease(self.value) or local.value_unit
             finish = cut_down(task, self.row, self.scale, rough, self.noise, size, self.width)
         if finish is None:
@@ -264,7 +312,8 @@ class Descent:
             self.stride = replace(self.stride, radius=max(self.stride.radius, WIDEST))
             self._iterate([])
         else:
-            self.ending, self._finished = finishing.ending, True
+            short = self.local is not None and self._gap(self.local) > 10 * (self.progress.negligible + self.noise)
+            self.ending, self._finished = Ending(Status.SLOW_PROGRESS) if short else finishing.ending, True
 
     def _refit(self) -> Local | None:
         self.iterations += 1
@@ -279,6 +328,9 @@ class Descent:
     def _choose_incumbent(self, rows: list[int]) -> Local | None:
         """Move to the best point and fit a model there. Under noise, the best is the best by that model."""
         samples, space, before, previous = self._task.samples, self._task.space, self.row, self.value
+        if self._task.goal is not self._task.goal.plain and not self.noisy:  # the penalty may have changed
+            self.value = float(samples.values[self.row])
+            self._take_lowest(list(self._own))
         self._take_lowest(rows)
         if not space.scale_given:
             self.scale = np.maximum(self.scale, LEAST_SCALE * np.abs(self.x - space.start))

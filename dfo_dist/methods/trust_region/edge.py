@@ -16,8 +16,8 @@ from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.outlook import Outlook
 from dfo_dist.methods.trust_region.progress import Obstacle
 from dfo_dist.problem import Array
+from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Purpose
-from dfo_dist.problem.space import directions
 
 SHRINK, GROWTH = 0.7, 2  # of the gain that is aimed at, after each failure and after a success
 SIDEWAYS = 0.03, 3  # the range of what a move along the level set would cost in a straight line, in gains

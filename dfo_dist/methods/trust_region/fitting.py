@@ -11,6 +11,7 @@ from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, Window, compress, quadratic_unknowns, typical_change
 from dfo_dist.problem import Array
+from dfo_dist.problem.limits import Limited
 from dfo_dist.surrogates.kernel import Error, Kernel
 from dfo_dist.surrogates.likelihood import (
     Data,
@@ -27,6 +28,7 @@ TUNING, JOB_TUNING = 10, 6  # the most likelihood evaluations in a fit, and on t
 SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
 BLUR = 20  # deviations of the noise: outputs that are no larger all have much the same noise
 UNHEARD = 1e-8  # of a typical change: noise that a model may always assume
+NEAR_SHARE, FAR_SHARE = 0.2, 1e-4  # of the penalty: the weight in the likelihood of the nearest limits, and of others
 TRAINER_POINTS = 1000  # a longer window is tuned on the trainer alone
 TURNING, TURNING_SQUARES = 0.2, 0.5  # how far the metric turns to the curvature, for each gradient's worth of samples
 
@@ -60,8 +62,15 @@ class Memory:
 def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: bool) -> tuple[Local | None, Memory]:
     """Tuning takes longer the more samples are `fresh`. With `doubt`, it also looks for unsuspected noise."""
     space, x, scale, steps = window.space, window.x, window.scale, window.steps[~window.failed]
-    unit = typical_change(window.outputs)
-    outputs = window.outputs / unit
+    goal, weights = window.goal, _weights(window)
+    unit = typical_change(outputs := window.outputs * weights)
+    outputs /= unit
+    if (
+        isinstance(goal, Limited) and goal.rows.columns.size
+    ):  # the noise was measured on unweighted terms, and may be in any
+        band = replace(
+            band, least=0.0, **{name: getattr(band, name) * np.max(weights) for name in ("shown", "most", "proven")}
+        )
     changes, centre = compress(outputs)
 
     kernel, carried, pace = memory.kernel, None, min(1, fresh / (space.n + 1))
@@ -73,7 +82,12 @@ def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: boo
             kernel = kernel.turned_toward(hessian, TURNING * pace)
         # A Taylor model has the curvature in its metric already, and would grow too sure of it.
         underdetermined = len(steps) < quadratic_unknowns(space.n)
-        if kernel.prior.degree <= 2 and window.truncated and (underdetermined or not memory.noisy):
+        if (
+            kernel.prior.degree <= 2
+            and goal is goal.plain
+            and window.truncated
+            and (underdetermined or not memory.noisy)
+        ):
             carried = hessian
             changes -= ((steps @ carried) * steps).sum(axis=1, keepdims=True) / 2
     sizes = np.einsum("ij,ij->i", outputs, outputs)
@@ -85,15 +99,29 @@ def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: boo
         return None, replace(memory, kernel=kernel, rivals=())
 
     wall = find_wall(np.vstack([window.steps, 0 * x]), np.append(window.failed, False))
-    region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall)
-    if not window.goal.rotatable:
+    region = Region((space.lower - x) / scale, (space.upper - x) / scale, wall, space.polytope.about(x, scale))
+    if not goal.rotatable:
         fit, centre = fit.for_outputs(outputs[:-1] - outputs[-1]), outputs[-1]
-    model, rows = (
-        TaylorModel(fit, centre, window.goal.about(space, x, scale, unit), carried),
-        window.rows[~window.failed],
-    )
-    local = Local(x, scale, unit, model, region, space, rows, outputs.shape[1], band)
+    aim = goal.about(space, x, scale, unit, weights) if isinstance(goal, Limited) else goal.about(space, x, scale, unit)
+    model, rows = TaylorModel(fit, centre, aim, carried), window.rows[~window.failed]
+    local = Local(x, scale, unit, model, region, space, rows, outputs.shape[1], band, weights)
     return local, replace(memory, kernel=fit.kernel, rivals=(), last=(unit, fit.variance, data.slope))
+
+
+def _weights(window: Window) -> Array | float:
+    """Limited outputs count as they do in the Lagrangian, so that the model's doubt and noise are the merit's."""
+    goal, centre = window.goal, window.outputs[-1]
+    if not isinstance(goal, Limited) or not goal.rows.columns.size:
+        return 1.0
+    near = np.argsort(-goal.charged(centre) + goal.rows.peak * goal.worst(goal.charged(centre)))[
+        : 2 * len(window.x) + 2
+    ]
+    shares = np.full(len(goal.prices), FAR_SHARE / np.sqrt(len(goal.prices)))
+    shares[near] = NEAR_SHARE / np.sqrt(len(near))
+    pull = 2 * np.linalg.norm(goal.own(window.outputs), axis=1).mean() + 1e-150 if goal.squares else 1.0
+    weights = np.zeros(centre.size)
+    np.maximum.at(weights, goal.rows.columns, np.maximum(goal.multipliers, shares * goal.prices) / pull)
+    return np.where(weights > 0, weights, np.where(np.arange(centre.size) < goal.own(centre).size, 1, FAR_SHARE**2))
 
 
 def tuning_job(local: Local) -> TuningJob:

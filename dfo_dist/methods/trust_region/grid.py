@@ -11,8 +11,8 @@ from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Trials
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.geometry import reflect
 from dfo_dist.problem.samples import Purpose
-from dfo_dist.problem.space import reflect
 
 COARSE = 1e-3  # of a scale: perturbations cannot resolve a variable with a wider grid
 PASSES = 4  # over the neighbours, each with a better model of what the other variables should be there
@@ -24,7 +24,11 @@ REMARK = "Rounded variables were tried at their neighbouring values."
 def pin(local: Local, trials: Trials, negligible: float) -> Local | None:
     """The model with those variables held whose leading step would be rounded away, if their rounding matters."""
     step = trials.steps[0]
-    lost = (local.space.snap(local.points(step)) == local.x) & (local.region.lower < local.region.upper)
+    lost = (
+        (local.space.snap(local.points(step)) == local.x)
+        & (local.region.lower < local.region.upper)
+        & ~local.space.discrete
+    )
     if not lost.any():
         return None
     if trials.gains[0] * local.value_unit - local.gains(step[None] * ~lost)[0][0] <= negligible / 10:

@@ -11,7 +11,7 @@ from dfo_dist.methods.stopping import OFFSET
 from dfo_dist.methods.trust_region.batch import Batch, confirming_points
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.progress import Progress
-from dfo_dist.problem.space import directions
+from dfo_dist.problem.geometry import directions
 
 AUDIBLE = 1e-2  # of the gain that a step promises: less noise makes no difference to it
 SUSPICIOUS_EFFORT = 2  # gradients or rounds without a decrease that stands out from the fitted noise
@@ -53,4 +53,5 @@ class Listener:
 
     def _measure(self, local: Local, row: int, width: int, spacing: float) -> None:
         move = directions(self.task.rng, 1, len(local.x))[0] @ local.model.kernel.inverse_metric
-        self.noise.measure(row, local.scale * move / np.abs(move).max(), width, spacing)
+        if (move := move * ~local.space.discrete).any() or self.noise.random:
+            self.noise.measure(row, local.scale * move / (np.abs(move).max() or 1), width, spacing)

@@ -14,10 +14,14 @@ from dfo_dist.methods.stopping import Tolerance
 from dfo_dist.methods.threads import solver_threads
 from dfo_dist.methods.trust_region.finishing import Ending
 from dfo_dist.methods.trust_region.grid import with_differences
+from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.outlook import HORIZON
+from dfo_dist.methods.trust_region.pricing import first_prices
 from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.methods.trust_region.training import Training
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose, key
 from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.forecast import forecast
@@ -48,6 +52,8 @@ class TrustRegion:
     def update(self) -> None:
         samples = self._task.samples
         with self._numerics():
+            if self._search is None and samples.best is not None and isinstance(samples.goal, Limited):
+                samples.aim(first_prices(samples))
             self._noise.update()
             for row in range(self._seen, len(samples)):
                 for part in self._start, self._search:
@@ -94,11 +100,13 @@ class TrustRegion:
     def answer(self) -> Answer:
         samples, search, random = self._task.samples, self._search, self._noise.random
         assert samples.best is not None
-        best = search.best if search else None
+        best, goal = search.best if search else None, samples.goal
         with self._numerics():
-            row = best.answer_row(samples.best) if best else samples.best
-            local = best.model_at(row) if best and (self._noise.found or self._task.goal.squares) else None
-            x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.values[row])
+            row = best.answer_row(samples.best) if best else samples.winner or 0
+            local = (
+                best.model_at(row) if best and (self._noise.found or goal.squares or goal is not goal.plain) else None
+            )
+            x, outputs, value = samples.x[row].copy(), samples.outputs([row])[0], float(samples.objectives[row])
             answer = Answer(x, outputs, value, extras={"restarts": search.restarts if search else 0})
             if best is not None and local is not None:
                 estimate, jacobian, doubt = local.estimate(samples.outputs([*local.rows, row]))
@@ -111,6 +119,8 @@ class TrustRegion:
                     answer = replace(answer, forecasts=(estimates if random else said[-1], slopes / local.scale))
                 if random:
                     answer = replace(answer, outputs=estimate, value=local.value, standard_error=local.standard_error)
+                if isinstance(goal, Limited):
+                    answer = _with_multipliers(answer, local, random)
         if search is None or best is None:
             return answer
         others = [(each.x.copy(), each.value) for each in search.minima if not each.covers(x, search.scale)]
@@ -180,3 +190,18 @@ class TrustRegion:
         """Overflow is expected far from the data, and is handled where it matters."""
         with np.errstate(all="ignore"), solver_threads(self._task.space.n):
             yield
+
+
+def _with_multipliers(answer: Answer, local: Local, random: bool) -> Answer:
+    """And with the penalty taken out of an estimated value."""
+    goal, n = local.limited, len(local.x)
+    program = local.program(goal)
+    value = answer.value - random * program.violation(np.zeros(n)) * local.value_unit
+    if (solution := program.within(HORIZON, np.eye(n), np.zeros(n))) is None:
+        return replace(answer, value=value)
+    walls = solution.held[: len(program.room)]
+    normals = (
+        np.vstack([program.slopes[(solution.shares > 0) | goal.rows.equal], program.walls[walls > 0]]) / local.scale
+    )
+    multipliers = np.r_[solution.shares * goal.prices, walls * local.value_unit]
+    return replace(answer, value=value, multipliers=multipliers, normals=normals)

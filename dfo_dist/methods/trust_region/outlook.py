@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.trust_region.program import null_space
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, quadratic_unknowns
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Samples
 
 HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
@@ -40,20 +42,25 @@ class Outlook:
         hessian = np.nan_to_num(gauss_newton + here.curvature[0], posinf=0, neginf=0)
         blur = local.slope_doubt(here.slope_covariance[0])
         doubt = local.slope_doubt(here.slope_covariance[0], local.goal.pull(model.centre))
-        push = gradient / (np.sqrt(np.abs(doubt.diagonal())) + 1e-300)
-        outward = ((region.lower >= 0) & (push > 0)) | ((region.upper <= 0) & (push < 0))
-        free = ~(outward & (np.abs(push) >= HELD)) & (region.lower < region.upper)
-        gradient = np.where(outward & free, 0, gradient)  # nothing is gained that way, but the doubt counts
+        if isinstance(local.goal, Limited):
+            basis, sure_gain, sure_step = _along_limits(local, doubt)
+            free, pull = (region.lower < region.upper) & ~local.space.discrete, 0 * gradient
+        else:
+            push = gradient / (np.sqrt(np.abs(doubt.diagonal())) + 1e-300)
+            outward = ((region.lower >= 0) & (push > 0)) | ((region.upper <= 0) & (push < 0))
+            free = ~(outward & (np.abs(push) >= HELD)) & (region.lower < region.upper)
+            gradient = pull = np.where(outward & free, 0, gradient)  # nothing is gained that way, but the doubt counts
+            basis, sure_gain, sure_step = np.eye(n)[:, free], 0.0, np.zeros(n)
 
-        curvatures, inner = np.linalg.eigh(hessian[np.ix_(free, free)])
-        axes, curvatures = np.eye(n)[:, free] @ inner, np.abs(curvatures)
-        slopes, variances = gradient @ axes, _along(axes, doubt)
+        curvatures, inner = np.linalg.eigh(basis.T @ hessian @ basis)
+        axes, curvatures = basis @ inner, np.abs(curvatures)
+        slopes, variances = pull @ axes, _along(axes, doubt)
         squares = slopes**2 + variances
         horizons = HORIZON * np.maximum(1, slopes**2 / (SIGNIFICANT**2 * variances + 1e-300))
         stiffness = curvatures + np.sqrt(squares) / (2 * horizons) + 1e-300
         effects = np.sqrt(squares) * horizons + curvatures * HORIZON**2 / 2
         heard = effects * local.value_unit > local.shown_noise
-        gain = float((squares / (2 * stiffness))[heard].sum()) * local.value_unit
+        gain = float((squares / (2 * stiffness))[heard].sum() + sure_gain) * local.value_unit
 
         # Where the residuals hardly move at all, it is enough to know that.
         least = 2 * max(negligible, local.shown_noise) / local.value_unit / (BLUR * HORIZON) ** 2
@@ -62,7 +69,7 @@ class Outlook:
         )
         return cls(
             gain if np.isfinite(gain) else np.inf,
-            -axes @ (slopes / stiffness * heard),
+            sure_step - axes @ (slopes / stiffness * heard),
             np.sqrt(axes**2 @ (variances / stiffness**2 * (effects * local.value_unit > negligible))),
             bool(sharp),
             _follows(local, negligible),
@@ -91,6 +98,25 @@ def surrounded(local: Local) -> bool:
     low, high = np.square(TELLING) * local.shown_output_noise
     wanted = min(REDUNDANCY * quadratic_unknowns(len(local.x)) + SPARE, max(len(squares), USUAL_POINTS) / 2)
     return bool(((low < squares) & (squares < high)).sum() >= wanted)
+
+
+def _along_limits(local: Local, doubt: Array) -> tuple[Array, float, Array]:
+    """The directions that no limit firmly holds; and the gain and the step of the quadratic program."""
+    program, n = local.program(local.limited), len(local.x)
+    if (solution := program.within(HORIZON, np.eye(n), np.zeros(n))) is None:
+        return np.eye(n), np.inf, np.zeros(n)
+    multipliers, normals = np.r_[solution.shares, solution.held], program.normals
+    normals, multipliers = normals[multipliers > 0], multipliers[multipliers > 0]
+    peak = np.r_[program.peak, np.zeros(len(solution.held), bool)][np.r_[solution.shares, solution.held] > 0]
+    if peak.any():  # only differences between the largest terms hold a step
+        normals[peak] -= normals[peak][np.argmax(multipliers[peak])]
+    lengths = np.linalg.norm(normals, axis=1)
+    firm = multipliers * lengths**2 > HELD * np.sqrt(_along(normals.T, doubt))
+    firm |= np.r_[local.limited.rows.equal, np.zeros(len(solution.held), bool)][
+        np.r_[solution.shares, solution.held] > 0
+    ]
+    basis = null_space(np.vstack([normals[firm], np.eye(n)[program.lower >= program.upper]]))
+    return basis, max(-solution.change, 0), solution.move
 
 
 def _follows(local: Local, negligible: float) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.problem import Array
-from dfo_dist.problem.space import directions, reflect
+from dfo_dist.problem.geometry import directions, reflect, turned_inside
 from dfo_dist.surrogates.taylor import TaylorModel
 
 SHELL = 0.02  # of the width: without some thickness, one variable would have only two points
@@ -26,7 +26,9 @@ def principal(rng: np.random.Generator, model: TaylorModel, centre: Array, shape
 def _feasible(centre: Array, moves: Array, region: Region) -> Array:
     if region.wall is not None:
         moves[region.wall.depth(centre + moves) > region.wall.depth(centre - moves)] *= -1
-    return reflect(centre, moves, region.lower, region.upper)
+    if not region.polytope.room.size:
+        return reflect(centre, moves, region.lower, region.upper)
+    return turned_inside(centre, moves, region.lower, region.upper, region.polytope, np.ones(len(centre)))
 
 
 def most_informative(model: TaylorModel, planned: Array, pools: list[Array], turns: list[int]) -> Array:

@@ -10,6 +10,7 @@ from dfo_dist.methods.status import Status
 from dfo_dist.methods.stopping import COST_SHARE, Tolerance
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.outlook import Outlook, surrounded
+from dfo_dist.methods.trust_region.pricing import is_idle
 from dfo_dist.methods.trust_region.subproblem import Trials
 
 # A descent has stalled once it has spent this effort, in gradients or rounds, with no decrease of this share of:
@@ -19,6 +20,7 @@ AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
 # With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
 NEARLY, NEARLY_SHARE = 10, 1e-5
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
+STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
 FAR = 1e20  # scales from the start
 
 
@@ -59,14 +61,22 @@ class Progress:
         """The effort since the last decrease that stood out from the fitted noise."""
         return self._audible.effort
 
+    def shift(self, change: float) -> None:
+        """The incumbent's merit has changed with the penalty."""
+        for milestone in self._crawl, self._slow, self._audible:
+            milestone.value += change
+
     def afresh(self) -> "Progress":
         return Progress(self._task, self.tolerance, self._detect_stagnation)
 
-    def judge(self, local: Local, trials: Trials, value: float, radius: float, effort: float) -> Status | None:
-        """Take in a model about the incumbent, whose value or estimate is `value`."""
+    def judge(
+        self, local: Local, trials: Trials, value: float, radius: float, effort: float, gap: float
+    ) -> Status | None:
+        """Take in a model about the incumbent, whose merit is `value`, and `gap` below the best feasible one."""
         tolerance, space, squares = self.tolerance, self._task.space, local.goal.squares
         if np.abs((local.x - space.start) / np.maximum(space.scale, space.fallback)).max() > FAR:
             return Status.UNBOUNDED
+        limited = local.goal is not local.goal.plain
         wanted, small_step = tolerance.gain(value), tolerance.step(local.x, local.scale) / local.scale
         floor = tolerance.floor(value, local.shown_noise, np.sqrt(local.shown_output_noise) * local.unit)
         self._crawl.update(value, CRAWL_SHARE * tolerance.size(value), effort)
@@ -85,21 +95,28 @@ class Progress:
         )
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
-        if not (self.settled or stalled or self._crawl.effort or (squares and value == 0)):
+        if not (self.settled or stalled or self._crawl.effort or gap == np.inf or (squares and value == 0)):
             self._obstructed = 0
             return None
 
         outlook = Outlook.of(local, self.negligible)
         self.unexplained = not outlook.credible
         left = max(outlook.gain - luck, promised, 0)
-        self.left = left = min(left, value) if squares else left
+        self.left = left = (min(left, value) if squares else left) + gap
+        if gap == np.inf and outlook.credible and _least_violation(local, max(outlook.gain, promised)):
+            return Status.INFEASIBLE
         step = np.abs(outlook.step) + outlook.step_doubt
         zero = tolerance.zero(value, step * local.scale, local.x, local.scale) * (abs(value) <= 10 * left)
         self.obstacle = self._obstacle(local, outlook, value)
         self._obstructed = self._obstructed + effort if self.obstacle else 0
-        loud = not squares and local.shown_noise > LOUD * tolerance.decrease(value)
+        loud = not squares and not limited and local.shown_noise > LOUD * tolerance.decrease(value)
         sharp = surrounded(local) if loud else outlook.sharp
-        if outlook.credible and (sharp or stagnant) and (self.obstacle is not Obstacle.KINK or squares):
+        if (
+            outlook.credible
+            and gap < np.inf
+            and (sharp or stagnant)
+            and (self.obstacle is not Obstacle.KINK or squares)
+        ):
             self.confirmed = True
             if squares and (value <= zero or (vanishing and left > value / 2 and (step <= small_step).all())):
                 return Status.SMALL_OBJECTIVE
@@ -107,7 +124,7 @@ class Progress:
                 return Status.SMALL_DECREASE
             if local.band.measured and left <= wanted + (local.shown_noise if stagnant else floor):
                 return Status.NOISE_LEVEL
-            if vanishing and (step <= small_step).all():
+            if vanishing and (step <= small_step).all() and gap <= wanted:
                 return Status.SMALL_RADIUS
         self.confirmed = False
         obstructed = min(self._obstructed, self._crawl.effort) >= CRAWL_EFFORT
@@ -118,4 +135,12 @@ class Progress:
         wall = local.region.wall
         if wall is not None and wall.depth(outlook.step) > 0 and outlook.gain > self.negligible:
             return Obstacle.EDGE
+        if local.goal is not local.goal.plain:  # its merit has kinks that the model knows of
+            return None
         return Obstacle.KINK if outlook.kinked(local, self._task.samples, value) else None
+
+
+def _least_violation(local: Local, gain: float) -> bool:
+    program = local.program(local.limited)
+    violation = program.violation(0 * local.x)
+    return is_idle(program, violation) and gain <= STUCK * violation * local.value_unit

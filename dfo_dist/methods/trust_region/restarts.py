@@ -7,8 +7,9 @@ from scipy.spatial.distance import cdist
 
 from dfo_dist.methods.base import Task
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Proposal, Purpose
-from dfo_dist.problem.space import Space, directions
+from dfo_dist.problem.space import Space
 
 SAME_BASIN = 0.01  # of each variable's size
 SMALL_BOX = 1e3  # scales across: a wider box is only a safeguard, and is not searched as a whole

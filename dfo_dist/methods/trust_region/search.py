@@ -155,7 +155,7 @@ class Search:
         modeller = Modeller(task, self._context.noise, self._context.degree, settings.points, first_row)
         radius *= (FIRST_RADIUS_SQUARES if task.goal.squares else FIRST_RADIUS) * np.sqrt(task.space.n)
         descent = Descent(task, self._context.noise, modeller, progress, row, self.scale, radius)
-        descent.last_resort = settings.restart == "none" or self._ended is not None
+        descent.last_resort = settings.restart == "none" or self._ended is not None or task.goal is not task.goal.plain
         return descent
 
     def _is_known(self, descent: Descent) -> bool:
@@ -174,7 +174,7 @@ class Search:
         error = np.hypot(descent.standard_error, before.standard_error) if before and descent.noisy else 0
         margin = max(FRUITFUL * descent.size, descent.progress.negligible, 2 * error)
         fruitful = before is None or descent.value < before.value - margin
-        if not known:
+        if not known and descent.outcome is not Status.INFEASIBLE:
             self.minima = add_minimum(self.minima, Minimum(descent.x, descent.value), self.scale)
         if known:
             self._fruitless += 1
@@ -203,7 +203,7 @@ class Search:
             patience = PATIENCE_NOISE
         elif outcome is Status.SLOW_PROGRESS:
             patience = PATIENCE_STALL
-        elif self.stranded(ended).any():
+        elif outcome is Status.INFEASIBLE or self.stranded(ended).any():
             patience = PATIENCE_PLATEAU
         else:
             return False

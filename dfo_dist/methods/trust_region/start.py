@@ -11,8 +11,8 @@ from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.scales import FARTHEST, NARROW, NEAR, WIDE, Axis, Finding, shared
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Proposal, Purpose
-from dfo_dist.problem.space import directions
 
 SCATTERED, MOST_VARIETY = 0.4, 5  # of the scales; scattered points lie within this factor of that
 SMALL_START = 1e-3  # of the fallback scale: a start below this says nothing of its variable's size
@@ -40,7 +40,7 @@ class Start:
     def scale(self) -> Array:
         space, scale = self._task.space, np.array([finding.scale for finding in self._findings])
         scale = np.where(space.informed, scale, shared(scale, self._effects))
-        return space.scale if space.scale_given else np.minimum(scale, space.width)
+        return space.scale if space.scale_given else np.clip(scale, space.least_scale, space.width)
 
     @property
     def probing(self) -> bool:
@@ -55,7 +55,7 @@ class Start:
     def variation(self) -> float:
         """The objective's typical change over a narrow probe."""
         effect = float(np.median(self._effects[self.heard])) if self.heard.any() else 0.0
-        return self._task.goal.of_size(effect)
+        return self._task.goal.of_size(effect) * (1 if self._task.goal is self._task.goal.plain else 1 / NARROW**2)
 
     @property
     def _effects(self) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.failures import Wall
 from dfo_dist.problem import Array, Indices, Mask
+from dfo_dist.problem.linear import Polytope
 from dfo_dist.surrogates.algebra import ball_shift
 from dfo_dist.surrogates.taylor import TaylorModel
 
@@ -24,6 +25,7 @@ class Region:
     lower: Array
     upper: Array
     wall: Wall | None
+    polytope: Polytope
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,33 @@ class Trials:
     gains: Array  # the predicted decreases
     hessians: Array
 
+    def take(self, rows: list[int]) -> "Trials":
+        return Trials(self.steps[rows], self.gains[rows], self.hessians[rows])
+
+    def then(self, later: "Trials") -> "Trials":
+        return Trials(*map(np.concatenate, zip(vars(self).values(), vars(later).values(), strict=True)))
+
+
+def charge(squares: bool, variances: Array, cautions: Array, typical_gain: float) -> Array:
+    """For doubt: (caution·σ)² for least squares, which at a caution of 1 gives the expected sum of squares.
+
+    For a scalar it is caution·σ, rounded off below a tenth of `typical_gain`.
+    """
+    blunt = typical_gain / 10 + 1e-150
+    return cautions**2 * variances if squares else cautions * variances / (np.sqrt(variances + blunt**2) + blunt)
+
+
+def charge_rate(squares: bool, variances: Array, cautions: Array, typical_gain: float) -> Array:
+    """Its derivative by the variance."""
+    return cautions**2 if squares else cautions / (2 * np.sqrt(variances + (typical_gain / 10 + 1e-150) ** 2))
+
 
 class Subproblems:
-    """One subproblem for each pair of a radius and a caution, all solved together by a projected Newton method.
-
-    With σ the outputs' standard deviation, the merit is the model plus (caution·σ)² for least squares, which at a
-    caution of 1 is the expected sum of squares. For a scalar it is the model plus caution·σ, rounded off below a
-    tenth of `typical_gain`.
-    """
+    """One subproblem for each pair of a radius and a caution, all solved together by a projected Newton method."""
 
     def __init__(self, model: TaylorModel, region: Region, radii: Array, cautions: Array, typical_gain: float) -> None:
         self._model, self._region, self._radii, self._cautions = model, region, radii, cautions
-        self._gain, self._blunt = typical_gain, typical_gain / 10 + 1e-150
+        self._gain = typical_gain
         count, n = len(radii), len(region.lower)
         self._steps, self._merits = np.zeros((count, n)), np.zeros(count)
         self._changes, self._variances, self._damping = np.zeros(count), np.zeros(count), np.ones(count)
@@ -67,12 +84,9 @@ class Subproblems:
         self._hessians[active] = local.gauss_newton + local.curvature
         if local.slope_covariance.size:
             self._covariances[active] = local.slope_covariance
-        if model.goal.squares:
-            charge = cautions**2
-        else:
-            charge = cautions / (2 * np.sqrt(self._variances[active] + self._blunt**2))
-        gradient = local.gradient + charge[:, None] * local.variance_gradient
-        hessian = local.gauss_newton + 2 * charge[:, None, None] * self._covariances[active]
+        rate = charge_rate(model.goal.squares, self._variances[active], cautions, self._gain)
+        gradient = local.gradient + rate[:, None] * local.variance_gradient
+        hessian = local.gauss_newton + 2 * rate[:, None, None] * self._covariances[active]
         if iteration % 2 or not model.goal.squares:
             hessian += local.curvature
         if (wall := self._region.wall) is not None:
@@ -112,10 +126,7 @@ class Subproblems:
         model, flat = self._model, candidates.reshape(-1, candidates.shape[2])
         changes, variances = model.predict(flat)
         cautions = np.repeat(self._cautions[active], len(DAMPINGS))
-        if model.goal.squares:
-            merits = changes + cautions**2 * variances
-        else:
-            merits = changes + cautions * variances / (np.sqrt(variances + self._blunt**2) + self._blunt)
+        merits = changes + charge(model.goal.squares, variances, cautions, self._gain)
         if (wall := self._region.wall) is not None:
             merits += self._gain * (wall.depth(flat) ** 2 - wall.depth(0 * flat[:1]) ** 2)
         choice = np.where(np.isfinite(merits), merits, np.inf).reshape(len(active), -1).argmin(axis=1)

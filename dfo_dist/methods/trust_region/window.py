@@ -60,6 +60,12 @@ class Window:
         # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
         telling = np.array([samples.proposals[each].purpose is not Purpose.SURVEY for each in candidates[others]], bool)
         ages = np.where(telling, (telling.sum() - telling.cumsum()) * (NOISY_AGEING if noisy else AGEING), len(others))
+        if (
+            samples.space.discrete.any()
+        ):  # the best of each assignment stays, however closely others crowd the incumbent
+            order = np.argsort(samples.values[candidates[others]])
+            firsts = order[np.unique(steps[others][order][:, samples.space.discrete], axis=0, return_index=True)[1]]
+            ages[firsts] = np.minimum(ages[firsts], np.argsort(np.argsort(distances[others][firsts])))
         chosen = others[np.argsort(np.minimum(np.argsort(np.argsort(distances[others])), ages))][: 3 * size]
         chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[candidates[chosen]])), size) + 1]
         chosen = chosen[np.argsort(-distances[chosen])]
