@@ -56,6 +56,7 @@ class _Table(BaseModel):
 class _Simulation(_Table):
     command: list[str] | None = None
     templates: dict[str, str] = {}
+    instructions: dict[str, str] = {}
     files: list[str] = []
     links: list[str] = []
     stdin: str = ""
@@ -63,7 +64,7 @@ class _Simulation(_Table):
     exit_codes: list[int] = []
     complete: str = ""
     markers: list[str] = []
-    dakota: bool | Literal["aprepro"] = False
+    dakota: bool | Literal["aprepro", "json"] = False
     function: str | None = None
     least_squares: bool = False
 
@@ -202,6 +203,6 @@ def _explain(fault: Any, key: Key) -> str:
     if key == ("simulation", "command") and isinstance(given, str):
         with suppress(ValueError):
             return f"no shell reads the command, so give its words as a list: {json.dumps(shlex.split(given))}"
-    if key[:2] == ("simulation", "templates") and isinstance(given, dict):
+    if key[:2] in (("simulation", "templates"), ("simulation", "instructions")) and isinstance(given, dict):
         return 'put both file names in quotes, as in "deck.in" = "deck"'
     return f"expected {expected}, not {shorten(json.dumps(given, ensure_ascii=False))}"

@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from dfo_dist.runtime.programs import effective_mode
+from dfo_dist.simulators import fixed_width
 from dfo_dist.simulators.errors import ProblemError, under
+from dfo_dist.simulators.fixed_width import Style
 from dfo_dist.simulators.templates import Field, Template, Values
 from dfo_dist.simulators.workspace import MAX_BYTES, File, Workspace, existing, inside
 
@@ -35,16 +37,14 @@ class Deck:
         if not command or not command[0]:
             raise ProblemError("name the program to run", "command")
         pair, known = (markers[0], markers[1]), dict.fromkeys(names)
-        files = {}
-        for source, target in templates.items():
-            with under("templates", source):
-                path = existing(folder, source)
-                if inside(target) in files:
-                    raise ProblemError(f"two templates write {target}")
-                if path.stat().st_size > MAX_BYTES:
-                    raise ProblemError(f"a template may hold at most {MAX_BYTES >> 20} MiB")
-                template = Template.parse(path.read_bytes(), source, known, pair)
-                files[inside(target)] = template, effective_mode(path)
+
+        def parse(text: bytes, source: str) -> Template:
+            if fixed_width.is_fixed_width(text):
+                return fixed_width.parse(text, source, fixed_width.by_lower_case(known))
+            return Template.parse(text, source, known, pair)
+
+        with under("templates"):
+            files = read_templates(folder, templates.items(), parse, Style())
         with under("command"):
             line = [Template.parse(os.fsencode(word), None, known, pair) for word in command]
         with under("env"):
@@ -64,6 +64,16 @@ class Deck:
             if field.spec and field.spec not in formats.setdefault(field.name, []):
                 formats[field.name].append(field.spec)
         return formats
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """For each parameter in a PEST template, the columns of its narrowest field."""
+        return fixed_width.narrowest(self.fields)
+
+    def require_output(self, name: str) -> str:
+        if inside(name) in self.files:
+            raise ProblemError("a template writes this file, so its input could be taken for a result")
+        return inside(name)
 
     def require_every(self, names: Sequence[str]) -> None:
         used = {field.name for field in self.fields}
@@ -108,6 +118,8 @@ class Deck:
         mode = self.files[name][1] if name in self.files else None
         if mode is None and (folder / word).is_file():
             mode = (folder / word).stat().st_mode
+        if mode is None and (carried := workspace.carried.get(name)) and carried.content is not None:
+            mode = carried.mode
         if os.path.isabs(word) or ("/" not in word and not (mode and mode & stat.S_IXUSR)):
             return word  # for each node to find
         if mode is None:
@@ -115,6 +127,23 @@ class Deck:
         if not mode & stat.S_IXUSR:
             raise ProblemError(f"{word} is not executable. Use chmod +x, or put its interpreter first in the command.")
         return f"./{name}" if self._provides(name, workspace) else os.path.abspath(folder / word)
+
+
+def read_templates(
+    folder: Path, pairs: Iterable[tuple[str, str]], parse: Callable[[bytes, str], Template], style: Style
+) -> dict[str, tuple[Template, int]]:
+    """From pairs of a template and the file that it becomes."""
+    files = {}
+    for source, target in pairs:
+        with under(source):
+            path = existing(folder, source)
+            if inside(target) in files:
+                raise ProblemError(f"two templates write {target}")
+            if path.stat().st_size > MAX_BYTES:
+                raise ProblemError(f"a template may hold at most {MAX_BYTES >> 20} MiB")
+            files[inside(target)] = parse(path.read_bytes(), source), effective_mode(path)
+    widths = fixed_width.narrowest(field for template, _ in files.values() for field in template.fields)
+    return {name: (fixed_width.settled(template, widths, style), mode) for name, (template, mode) in files.items()}
 
 
 def _argument(word: str, folder: Path) -> str:

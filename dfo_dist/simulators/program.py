@@ -1,41 +1,32 @@
 """An external program as an objective."""
 
-import errno
 import os
 import random
 import re
-import signal
-import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import ArrayLike
+from typing import Any, Literal
 
 from dfo_dist.problem import Array
-from dfo_dist.runtime.programs import EvaluationFailed, plain_text, run_program, workspace
 from dfo_dist.simulators import dakota as dakota_files
 from dfo_dist.simulators.deck import Deck
-from dfo_dist.simulators.errors import ProblemError, ReadError, under
+from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
+from dfo_dist.simulators.external import STDERR_FILE, STDOUT_FILE, External, ending, execute, written
+from dfo_dist.simulators.fixed_width import Style, within_fields
+from dfo_dist.simulators.instructions import Instructions, places_of
 from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.privacy import Privacy
 from dfo_dist.simulators.readers import STDOUT, Reader, compile_pattern, read_outputs
-from dfo_dist.simulators.simulation import Simulation, records, words
+from dfo_dist.simulators.simulation import records, words
 from dfo_dist.simulators.tables import Table
 from dfo_dist.simulators.templates import Values
-from dfo_dist.simulators.workspace import Workspace, inside
+from dfo_dist.simulators.workspace import Workspace, existing, inside
 
-STDOUT_FILE, STDERR_FILE = "dfo-stdout.txt", "dfo-stderr.txt"
-MAX_OUTPUT_BYTES = 256 << 20
-TAIL_BYTES = 1500  # of each stream, so that both and the reason fit in the history
-MASKED_BYTES = 1 << 16
-BUSY_RETRIES = 20
 NGSPICE_NOTE = 'Note: No ".plot", ".print", or ".fourier" lines; no simulations run'
 
 
-class Simulator(Simulation):
+class Simulator(External):
     """Runs a command in a fresh directory for each evaluation, and reads its outputs.
 
     The arguments are the problem file's: `parameters` and `outputs` are its tables, and the rest are the keys of
@@ -49,14 +40,15 @@ class Simulator(Simulation):
         parameters: Mapping[str, Parameter | Mapping[str, Any]],
         outputs: Mapping[str, Output | Mapping[str, Any]] | None = None,
         templates: Mapping[str, str] | None = None,
+        instructions: Mapping[str, str] | None = None,
         files: Sequence[str] | None = None,
         links: Sequence[str] = (),
         stdin: str | None = None,
         env: Mapping[str, str] | None = None,
-        exit_codes: Sequence[int] = (0,),
+        exit_codes: Sequence[int] | None = None,
         complete: str | None = None,
         markers: Sequence[str] = ("{{", "}}"),
-        dakota: bool | str | None = None,
+        dakota: bool | Literal["aprepro", "json"] | None = None,
         folder: str | os.PathLike[str] = ".",
     ) -> None:
         home = Path(os.path.abspath(folder))
@@ -65,19 +57,22 @@ class Simulator(Simulation):
             command = words(command, '["solver", "-i", "input.txt"]')
         if dakota is None:
             dakota = dakota_files.PARAMETERS in command and not templates
-        self._dakota, self._exit_codes = dakota, set(exit_codes)
-        self._terminated: set[str] = set()  # outputs that this worker has seen end properly
+        self._dakota, self._exit_codes = dakota, exit_codes
+        self._home = home
         readers, goal = read_outputs(
             records(Output, "outputs", outputs or ({"obj_fn": Output()} if dakota else {})), home
         )
-        self._responses = [name for name, reader in readers.items() if _is_response(reader, bool(dakota))]
+        self._instructions = _read_instructions(home, instructions or {})
+        self._instructed = _instructed(readers, self._instructions)
+        others = {name: reader for name, reader in readers.items() if name not in self._instructed}
+        self._responses = [name for name, reader in others.items() if _is_response(reader, bool(dakota))]
         with under("simulation"):
             command = dakota_files.complete_command(command) if dakota else command
             self._deck = Deck.read(home, command, templates or {}, env or {}, list(declared), markers)
             self._complete = compile_pattern(complete, "complete")
-        made = self._output_files(readers) | set(self._deck.files)
+        made = self._output_files(others) | set(self._deck.files)
         with under("simulation"):
-            self.inputs = Workspace.gather(home, files, links, made)
+            self.inputs = Workspace.gather(home, files, links, made, at_top=bool(dakota))
             self._deck = self._deck.locate(home, self.inputs)
             with under("stdin"):
                 self._stdin = stdin and self._deck.require_input(stdin, self.inputs)
@@ -85,31 +80,9 @@ class Simulator(Simulation):
         if not dakota:
             self._deck.require_every(list(declared))
         super().__init__(declared, readers, goal, self._deck.formats)
+        self.space = within_fields(self.space, self._deck.widths, Style(), {})
         with under("simulation"):
             self._deck.fill(self._values(self.x0))
-
-    def evaluate_in(self, directory: Path, x: ArrayLike, timeout: float | None = None) -> dict[str, Array]:
-        """Like `evaluate`, in an empty directory that stays the caller's."""
-        return self._run_in(directory, self._values(self.quantize(x)), [], timeout)
-
-    def _run(self, values: Values, tables: list[Table]) -> dict[str, Array]:
-        with workspace(self._privacy.screen) as directory:
-            return self._run_in(directory, values, tables, None)
-
-    def _masked(self, content: bytes) -> bytes:
-        return self._privacy.mask(content)
-
-    def _run_in(self, directory: Path, values: Values, tables: list[Table], timeout: float | None) -> dict[str, Array]:
-        try:
-            self._prepare(directory, values)
-            self._execute(directory, values, timeout)
-            return self._collect(directory, tables)
-        except subprocess.TimeoutExpired:
-            reason = "the program was stopped at the timeout"
-        except (ReadError, OSError) as error:
-            reason = str(error)
-        tails = self._tail(directory / STDERR_FILE, "stderr") + self._tail(directory / STDOUT_FILE, "stdout")
-        raise EvaluationFailed(plain_text(os.fsdecode(self._privacy.mask(os.fsencode(reason))) + tails))
 
     def match_counts(self, directory: Path) -> dict[str, int]:
         """How often each pattern matches, after `evaluate_in`."""
@@ -118,49 +91,52 @@ class Simulator(Simulation):
 
     def _output_files(self, readers: Mapping[str, Reader]) -> set[str]:
         made = {STDOUT_FILE, STDERR_FILE, *((dakota_files.PARAMETERS, dakota_files.RESULTS) if self._dakota else ())}
+        keys = {each.target: ("simulation", "instructions", each.source) for each in self._instructions}
         for name, reader in readers.items():
             if not reader.reads_text and name not in self._responses:
-                raise ProblemError("say where to find it, with pattern, json or column", "outputs", name)
+                known = places_of(self._instructions)
+                hint = f". No instruction reads it. {suggestion(name, known, 'observations')}" if known else ""
+                raise ProblemError(f"say where to find it, with pattern, json or column{hint}", "outputs", name)
             if reader.output.file is not None:
-                with under("outputs", name, "file"):
-                    made.add(inside(reader.output.file))
-                    if inside(reader.output.file) in self._deck.files:
-                        raise ProblemError("a template writes this file, so its input could be taken for a result")
+                keys[reader.output.file] = "outputs", name, "file"
+        for file, key in keys.items():
+            with under(*key):
+                made.add(self._deck.require_output(file))
         return made
 
-    def _prepare(self, directory: Path, values: Values) -> None:
+    def _carry_out(
+        self, directory: Path, values: Values, tables: list[Table], timeout: float | None
+    ) -> dict[str, Array]:
         self.inputs.lay_out(directory, self._deck.fill(values))
+        command, env = self._deck.command_line(values), self._deck.environment(values)
         if self._dakota:
             number = random.SystemRandom().randrange(1, 1 << 31)  # drivers use it to keep their files apart
-            text = dakota_files.parameters_file(values, self._responses, number, self._dakota == "aprepro")
+            text = dakota_files.parameters_file(values, self._responses, number, self._dakota)
             (directory / dakota_files.PARAMETERS).write_bytes(text)
+            path = [str(directory), str(self._home), env.get("PATH", os.environ.get("PATH", os.defpath))]
+            env |= dakota_files.ENVIRONMENT | {"PATH": os.pathsep.join(path)}
+        code = execute(command, directory, env, timeout, self._stdin)
+        if not self._succeeded(code, directory):
+            raise ReadError(ending(command[0], code))
+        return self._collect(directory, tables)
 
-    def _execute(self, directory: Path, values: Values, timeout: float | None) -> None:
-        command = self._deck.command_line(values)
-        env = {**os.environ, "PWD": str(directory), **self._deck.environment(values)}
-        if self._dakota:
-            env |= dakota_files.ENVIRONMENT | {"PATH": f"{directory}{os.pathsep}{env.get('PATH', os.defpath)}"}
-        with (
-            open(directory / self._stdin if self._stdin else os.devnull, "rb") as stdin,
-            open(directory / STDOUT_FILE, "wb") as stdout,
-            open(directory / STDERR_FILE, "wb") as stderr,
-        ):
-            code = _start(command, cwd=directory, env=env, stdin=stdin, stdout=stdout, stderr=stderr, timeout=timeout)
-        if code in self._exit_codes or (code == 1 and _only_lacks_quit(self._tail(directory / STDERR_FILE, ""))):
-            return
-        ending = f"was killed by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with {code}"
-        raise ReadError(f"{command[0]} {ending}")  # its arguments may be secret
+    def _succeeded(self, code: int, directory: Path) -> bool:
+        if self._dakota and self._exit_codes is None and (directory / dakota_files.RESULTS).is_file():
+            return code in dakota_files.EXIT_CODES
+        if code in ((0,) if self._exit_codes is None else self._exit_codes):
+            return True
+        return code == 1 and _only_lacks_quit(self._tail(directory / STDERR_FILE, ""))
 
     def _collect(self, directory: Path, tables: list[Table]) -> dict[str, Array]:
         texts = _Texts(directory)
         if self._complete and not self._complete.search(texts[STDOUT]):
             raise ReadError(f"stdout lacks '{self._complete.pattern}', so the program did not complete")
-        found: dict[str, Array] = {}
+        found = self._follow_instructions(directory) if self._instructions else {}
         if self._dakota:
             text = texts[dakota_files.RESULTS]
             responses = dakota_files.read_results(text, self._responses)
             self._refuse_cut(dakota_files.RESULTS, dakota_files.RESULTS, text[-1:].isdigit() or text.endswith("."))
-            found = {name: self.readers[name].from_document(responses, name, []) for name in responses}
+            found |= {name: self.readers[name].from_document(responses, name, []) for name in responses}
         for name, reader in self.readers.items():
             if name not in found:
                 try:
@@ -170,22 +146,13 @@ class Simulator(Simulation):
                     raise ReadError(f"output {name}: {error}") from None
         return {name: found[name] for name in self.readers}
 
-    def _refuse_cut(self, name: str, source: str, open_ended: bool) -> None:
-        """Some programs never end their last line. One that did so before has been cut off, perhaps in mid-number."""
-        if not open_ended:
-            self._terminated.add(name)
-        elif name in self._terminated:
-            raise ReadError(f"{source} breaks off in the middle of its last line")
-
-    def _tail(self, path: Path, title: str) -> str:
-        """More is read than is shown, so that a secret is masked even where the cut goes through it."""
-        if not path.is_file():
-            return ""
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            file.seek(max(size - MASKED_BYTES, 0))
-            text = self._privacy.mask(file.read(MASKED_BYTES))[-TAIL_BYTES:].decode(errors="replace").strip()
-        return text and f"\n--- {'end of ' if size > TAIL_BYTES else ''}{title} ---\n{text}"
+    def _follow_instructions(self, directory: Path) -> dict[str, Array]:
+        numbers, found = self._read_numbers(self._instructions, directory), {}
+        for name, places in self._instructed.items():
+            found[name] = numbers[places]
+            if self.readers[name].output.log and found[name].min() <= 0:
+                raise ReadError(f"output {name}: {found[name].min():g} has no logarithm")
+        return found
 
 
 class _Texts(dict[str, str]):
@@ -195,12 +162,40 @@ class _Texts(dict[str, str]):
         self._directory = directory
 
     def __missing__(self, source: str) -> str:
-        path = self._directory / (STDOUT_FILE if source == STDOUT else source)
-        if not path.is_file():
-            raise ReadError(f"the program wrote no file {source}")
-        if path.stat().st_size > MAX_OUTPUT_BYTES:
-            raise ReadError(f"{source} is larger than the limit of {MAX_OUTPUT_BYTES >> 20} MiB")
+        path = written(self._directory, STDOUT_FILE if source == STDOUT else source)
         return self.setdefault(source, path.read_text("utf-8-sig", errors="replace"))
+
+
+def _read_instructions(folder: Path, pairs: Mapping[str, str]) -> list[Instructions]:
+    files = []
+    for source, target in pairs.items():
+        with under("simulation", "instructions", source):
+            files.append(Instructions.read(existing(folder, source), source, inside(target)))
+    return files
+
+
+def _instructed(readers: Mapping[str, Reader], files: list[Instructions]) -> dict[str, list[int]]:
+    """The outputs that instructions read, each with the places of its values: by its name, or by its observations'."""
+    with under("simulation", "instructions"):
+        places, targets = places_of(files), {file.target for file in files}
+    found = {}
+    for name, reader in readers.items():
+        output, observations = reader.output, reader.observations
+        if output.pattern or output.json or output.column:
+            continue
+        if observations is None and name.lower() in places:
+            if reader.weights.size > 1:
+                raise ProblemError("an instruction reads one number, so give one target", "outputs", name)
+            found[name] = [places[name.lower()]]
+        elif observations is not None and os.path.normpath(reader.source) in targets:
+            if len(observations.by) != 1:
+                raise ProblemError("name the column that holds the observations' names in `by`", "outputs", name)
+            labels = [f"{key:.15g}" if isinstance(key, float) else key.lower() for (key,) in observations.keys]
+            for label in (label for label in labels if label not in places):
+                hint = suggestion(label, places, "observations")
+                raise ProblemError(f"no instruction reads {label!r} of {observations.source}. {hint}", "outputs", name)
+            found[name] = [places[label] for label in labels]
+    return found
 
 
 def _is_response(reader: Reader, dakota: bool) -> bool:
@@ -210,17 +205,3 @@ def _is_response(reader: Reader, dakota: bool) -> bool:
 def _only_lacks_quit(stderr: str) -> bool:
     """In batch mode, ngspice ends every deck whose control block has no `quit` with this note and exit status 1."""
     return stderr.endswith(NGSPICE_NOTE) and not re.search("(?i)error|abort", stderr)
-
-
-def _start(command: list[str], **how: Any) -> int:
-    """A program just written is busy for as long as another thread's new child shares the writer's descriptor."""
-    retries = BUSY_RETRIES
-    while True:
-        try:
-            return run_program(command, **how)
-        except OSError as error:
-            if error.errno != errno.ETXTBSY or (retries := retries - 1) < 0:
-                present = "/" in command[0] and Path(how["cwd"], command[0]).is_file()
-                hint = ". A script needs a #! line that names an installed interpreter, and Unix line ends"
-                raise ReadError(f"cannot start {command[0]}: {error.strerror}{hint * present}") from None
-            time.sleep(0.01)

@@ -3,7 +3,7 @@
 import glob
 import os
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -41,16 +41,24 @@ class Workspace:
 
     @classmethod
     def gather(
-        cls, folder: Path, files: Sequence[str] | None, links: Sequence[str], made: Collection[str]
+        cls,
+        folder: Path,
+        files: Sequence[str] | None,
+        links: Sequence[str],
+        made: Collection[str],
+        at_top: bool = False,
     ) -> "Workspace":
-        """Read the inputs once, so that later edits cannot change a run. Files that a run has to make are left out."""
+        """Read the inputs once, so that later edits cannot change a run. Files that a run has to make are left out.
+
+        With `at_top`, what is listed also appears under its last name alone, which is where Dakota puts it.
+        """
         with under("links"):
-            linked = {name: Link(path, path.stat().st_size) for name, path in _listed(folder, links)}
+            linked = {name: Link(path, path.stat().st_size) for name, path in _listed(folder, links, at_top)}
         for name in linked:
             for clash in (path for path in made if PurePosixPath(path).is_relative_to(name)):
                 raise ProblemError(f"{clash} is written by every evaluation, so {name} cannot be a link", "links")
         with under("files"):
-            roots = [("", folder)] if files is None else _listed(folder, files)
+            roots = [("", folder)] if files is None else _listed(folder, files, at_top)
             copied = _read([entry for root in roots for entry in _few(*root, {*made, *linked}, files is None)])
             if copied is None:
                 raise ProblemError(
@@ -113,13 +121,15 @@ def existing(folder: Path, name: str) -> Path:
     return path
 
 
-def _listed(folder: Path, patterns: Sequence[str]) -> Iterator[tuple[str, Path]]:
+def _listed(folder: Path, patterns: Sequence[str], at_top: bool) -> Iterable[tuple[str, Path]]:
     """Each match with its name in the evaluation's directory. What lies outside the folder keeps only its last name."""
+    listed = {}
     for pattern in patterns:
         matches = [] if (folder / pattern).exists() else sorted(glob.glob(pattern, root_dir=folder))
         for match in matches or [pattern]:
             path = Path(os.path.normpath(existing(folder, match)))
-            yield str(path.relative_to(folder)) if path.is_relative_to(folder) else path.name, path
+            listed[str(path.relative_to(folder)) if path.is_relative_to(folder) else path.name] = path
+    return ({path.name: path for path in listed.values() if at_top and path != folder} | listed).items()
 
 
 def _few(name: str, path: Path, skipped: Collection[str], whole_folder: bool) -> list[tuple[str, Path]]:
