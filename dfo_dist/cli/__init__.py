@@ -39,6 +39,8 @@ def main() -> None:
       gain = { pattern = 'gain\\s*=\\s*(\\S+)', target = 2.0 }
       [run]
       workers = 8
+
+    A PEST control file, NAME.pst, is a problem file as it stands.
     """
 
 
@@ -62,11 +64,16 @@ def check(problem: Path, keep: Path | None) -> None:
 @click.option("--workers", type=click.IntRange(min=1), help="Most evaluations at once.")
 @click.option("--max-evals", type=click.IntRange(min=1), help="Stop after this many evaluations in all.")
 @click.option("--max-time", type=click.FloatRange(min=0, min_open=True), help="Stop after this many seconds in all.")
+@click.option(
+    "--timeout", type=click.FloatRange(min=0, min_open=True), help="Give up an evaluation after these seconds."
+)
+@click.option("--cpus", type=click.IntRange(min=1), help="CPUs for each evaluation, in place of any `resources`.")
+@click.option("--warm-start", type=click.Path(exists=True, resolve_path=True), help="An earlier run to start from.")
 @click.option("--run-dir", type=click.Path(path_type=Path), help="[default: dfo-runs/NAME beside NAME.toml]")
 @click.option("--address", help="The Ray cluster to join.")
 @click.option("--executor", type=click.Choice(["ray", "inline"]), help="inline runs one at a time, without Ray.")
 @click.option("--progress/--no-progress", default=None, help="Show progress on stderr.  [default: on]")
-def run(problem: Path, as_json: bool, **overrides: Any) -> None:
+def run(problem: Path, as_json: bool, cpus: int | None, **overrides: Any) -> None:
     """Optimize, or resume an earlier run of the same file.
 
     Options override the file's [run] table.
@@ -80,6 +87,7 @@ def run(problem: Path, as_json: bool, **overrides: Any) -> None:
     with _reporting_errors():
         from dfo_dist.cli import commands
 
+        overrides["resources"] = cpus and {"cpus": cpus}
         sys.exit(commands.run(problem, {key: value for key, value in overrides.items() if value is not None}, as_json))
 
 

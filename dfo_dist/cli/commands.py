@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dfo_dist.cli import Exit, summary
+from dfo_dist.cli import Exit, pest, summary
 from dfo_dist.cli.problem import Problem, recorded_in
 from dfo_dist.cli.source import Source
 from dfo_dist.methods.result import Result
@@ -30,7 +30,8 @@ from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.programs import EvaluationFailed, named_cpus, surroundings, workspace
 from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.runtime.record.accounts import duration
-from dfo_dist.simulators import Parameter, Simulation, Simulator
+from dfo_dist.simulators import Parameter, PestCase, Simulation
+from dfo_dist.simulators.external import External
 from dfo_dist.simulators.workspace import KEPT_SIGN
 
 WIDE = 200  # columns, when the output is no terminal
@@ -42,12 +43,8 @@ def check(path: Path, keep: Path | None) -> Exit:
         raise ValueError(f"{keep} already exists; --keep needs a new folder")
     problem = Problem.read(path)
     simulation = problem.simulation
-    _say(f"{path} is valid.")
-    starts = dict(zip(simulation.names, (f"{x:.15g}" for x in simulation.x0), strict=True))
-    _table(
-        ("parameter", "start", "lower", "upper", ""),
-        [_parameter_cells(name, starts.get(name), parameter) for name, parameter in simulation.declared.items()],
-    )
+    _say(f"{path} {'has been read' if isinstance(simulation, PestCase) else 'is valid'}.")
+    _table(*(pest.parameter_table(simulation) if isinstance(simulation, PestCase) else _parameter_table(simulation)))
     began = time.perf_counter()
     try:
         cpus = named_cpus(Options(resources=problem.options.get("resources")).resources)
@@ -56,9 +53,14 @@ def check(path: Path, keep: Path | None) -> Exit:
     except Exception as error:
         reason = str(error) if isinstance(error, EvaluationFailed) else traceback.format_exc().rstrip()
         _say(f"The start failed after {duration(time.perf_counter() - began)}: {reason}", err=True)
-        if isinstance(simulation, Simulator):
+        if isinstance(simulation, External):
             _say(f"\nIts files are in {keep}." if keep else "\nTo look at its files, add --keep FOLDER.", err=True)
         return Exit.FAILED
+    if isinstance(simulation, PestCase):
+        _table(*pest.misfit_table(simulation, values))
+        for remark in pest.remarks(simulation, values, duration(took)):
+            _say(remark)
+        return Exit.SUCCESS
     _table(
         ("output", "value", "target", ""),
         [_output_cells(simulation, name, value, matches.get(name, 1)) for name, value in values.items()],
@@ -68,7 +70,7 @@ def check(path: Path, keep: Path | None) -> Exit:
         raw = np.concatenate(list(values.values()))
         cost, prior = goal.report(goal.value(simulation.x0, raw)), " and a prior" * (goal.prior is not None)
         _say(f"Least squares with {goal.terms(raw).size} residuals{prior}; the cost at the start is {cost:.8g}.")
-    if isinstance(simulation, Simulator):
+    if isinstance(simulation, External):
         _say(f"Supporting files for each evaluation: {simulation.inputs}.")
     _say(f"The evaluation took {duration(took)}.")
     return Exit.SUCCESS
@@ -119,7 +121,7 @@ def _run_dir(path: Path) -> Path:
 def _evaluate_start(problem: Problem, keep: Path | None) -> tuple[dict[str, Array], dict[str, int], float]:
     """The outputs, the number of matches of each pattern, and the seconds taken."""
     simulation, began = problem.simulation, time.perf_counter()
-    if not isinstance(simulation, Simulator):
+    if not isinstance(simulation, External):
         with chdir(problem.folder):
             return simulation.evaluate(simulation.x0), {}, time.perf_counter() - began
     with workspace() as directory:
@@ -131,6 +133,14 @@ def _evaluate_start(problem: Problem, keep: Path | None) -> tuple[dict[str, Arra
             if keep is not None:
                 (directory / KEPT_SIGN).touch()
                 shutil.copytree(directory, keep, symlinks=True)
+
+
+def _parameter_table(simulation: Simulation) -> pest.Rows:
+    starts = dict(zip(simulation.names, (f"{x:.15g}" for x in simulation.x0), strict=True))
+    return (
+        ("parameter", "start", "lower", "upper", ""),
+        [_parameter_cells(name, starts.get(name), parameter) for name, parameter in simulation.declared.items()],
+    )
 
 
 def _parameter_cells(name: str, start: str | None, parameter: Parameter) -> list[str]:

@@ -31,7 +31,7 @@ def misfit_table(case: PestCase, outputs: Mapping[str, Array]) -> Rows:
     return ("observation group", "members", "with a weight", "phi"), rows
 
 
-def remarks(case: PestCase, outputs: Mapping[str, Array]) -> Iterator[str]:
+def remarks(case: PestCase, outputs: Mapping[str, Array], took: str) -> Iterator[str]:
     """Raises at the end, if the set-up cannot be run."""
     estimation, phi = case.estimation(), _squares(case, outputs).sum()
     yield f"At the start, phi is {phi:.10g}; the cost is half of it."
@@ -40,7 +40,8 @@ def remarks(case: PestCase, outputs: Mapping[str, Array]) -> Iterator[str]:
     if estimation.bayesian:
         source = case.control.settings.cells.get("parcov", "the bounds")
         yield f"For glm_normal_form(prior), the cost includes a prior about the start, from {source}."
-    yield f"The model is run by: {'; '.join(case.control.commands)}"
+    programs = ", then ".join(line.split()[0] for line in case.control.commands)
+    yield f"Supporting files for each evaluation: {case.inputs}. Running {programs} took {took}."
     estimation.require_possible()
 
 

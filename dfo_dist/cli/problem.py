@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
-from dfo_dist.cli.source import Source
+from dfo_dist.cli.source import Source, is_control_file
 from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
 from dfo_dist.methods.solver import Solver
 from dfo_dist.runtime.api import simulation_options
 from dfo_dist.runtime.options import Options
-from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
+from dfo_dist.simulators import Function, Output, Parameter, PestCase, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
 from dfo_dist.simulators.parameters import Normal, Tied
 
@@ -106,6 +106,10 @@ class Problem:
     @classmethod
     def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Problem":
         source = Source.read(path)
+        if is_control_file(path):
+            case = PestCase(path)
+            defaults = {"run_dir": recorded_in(source), "timeout": case.estimation().timeout}
+            return cls(source, case.path.parent, case, defaults | dict(overrides or {}))
         folder, tables = Path(os.path.abspath(path)).parent, _validated(source)
         run_dir = recorded_in(source)
         with _located(source), chdir(folder):  # a function's module may read files as it loads

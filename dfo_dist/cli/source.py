@@ -31,6 +31,8 @@ class Source:
 
     @classmethod
     def read(cls, path: Path) -> "Source":
+        if is_control_file(path):  # it has none of a problem file's keys
+            return cls(path, [], {})
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a problem file")
         try:
@@ -69,6 +71,10 @@ class Source:
             except tomllib.TOMLDecodeError:
                 continue
         return self.document
+
+
+def is_control_file(path: Path) -> bool:
+    return path.suffix.lower() == ".pst"
 
 
 def _depth(document: Any, key: Key) -> int:

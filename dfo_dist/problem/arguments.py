@@ -61,7 +61,7 @@ def read_goal(goal: Goal, space: Space, loss: Any, f_scale: Any, prior: Any) -> 
     if function is not None:
         if (shape := np.shape(function(np.arange(5.0)))) != (3, 5):
             raise ValueError(f"loss must return ρ(z), ρ′(z) and ρ″(z) in shape (3, m), but for m = 5 it gave {shape}")
-        goal = RobustFit(goal.outputs, loss=function, f_scale=float(f_scale))
+        goal = RobustFit(goal.outputs, prior=goal.prior, loss=function, f_scale=float(f_scale))
     return goal if prior is None else replace(goal, prior=_read_prior(prior, space))
 
 

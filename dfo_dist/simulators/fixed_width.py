@@ -16,6 +16,7 @@ from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggest
 from dfo_dist.simulators.templates import Field, Template
 
 AMPLE = 16  # columns hold ten digits of any number, so that the method need not know of the rounding
+MOST_DECIMALS = {"e": 16, "f": 18}  # that tell one double from the next
 _HEADER = re.compile(rb"(?i)(?:%s)?[ \t]*[pj]tf[ \t]+([^\sa-z0-9])[ \t]*\r?\n" % BOM_UTF8)
 
 
@@ -86,16 +87,26 @@ def settled(template: Template, widths: Mapping[str, int], style: Style) -> Temp
 @lru_cache(maxsize=1 << 15)  # most values of a large set-up are fixed, or tied with the same ratio
 def spell(value: float, width: int, decimal: bool = False) -> str | None:
     """The nearest number that fits. It has a point if any does, since Fortran would otherwise imply one."""
-    plain = repr(value)
-    if len(plain) <= width and "." in plain and "e" not in plain:
-        return plain
     if not math.isfinite(value):
         return None
+    if width >= AMPLE and not decimal:
+        return _conventional(value, width)
+    if len(plain := repr(value)) <= width and "e" not in plain:
+        return plain
     for point in True, False:
         texts = (_positional(value, width, point), None if decimal else _scientific(value, width, point))
         if fitting := [text for text in texts if text and (float(text) or decimal or not value)]:
             return min(fitting, key=lambda text: abs(float(text) - value))
     return None
+
+
+def _conventional(value: float, width: int) -> str:
+    """With the digits that PEST++ writes, since an iterative solver can turn the last bit into the sixth digit."""
+    form, overhead = ("f", 2) if 0.01 <= abs(value) < 100 else ("e", 6)
+    decimals = min(width - overhead - (value < 0), MOST_DECIMALS[form])
+    while len(text := f"{value:.{decimals}{form}}") > width:
+        decimals -= 1
+    return text
 
 
 def _positional(value: float, width: int, point: bool) -> str | None:
@@ -109,7 +120,7 @@ def _positional(value: float, width: int, point: bool) -> str | None:
 
 
 def _scientific(value: float, width: int, point: bool) -> str | None:
-    for decimals in range(min(width - 4 - (value < 0), 16), -1, -1) if point else (0,):
+    for decimals in range(width - 4 - (value < 0), -1, -1) if point else (0,):
         digits, exponent = f"{value:{'#' * point}.{decimals}e}".split("e")
         if len(text := f"{digits}e{int(exponent)}") <= width:
             return text
@@ -121,7 +132,8 @@ class _Narrow(Rounding):
 
     def __init__(self, space: Space, i: int, width: int, scale: float, offset: float, style: Style) -> None:
         self._width, self._scale, self._offset, self._style = width, scale, offset, style
-        super().__init__(*space.limits[:, i].tolist(), space.log[i], [f"a number of {width} columns"])
+        lower, upper = space.limits[:, i].tolist()
+        super().__init__(lower, upper, space.log[i], [f"a number of {width} columns"])
 
     def nearest(self, value: float) -> float:
         given = value * self._scale + self._offset

@@ -40,7 +40,7 @@ class _Step(NamedTuple):
 class _Line(NamedTuple):
     """Go down by a count or to the next line with the markers, and then along that line."""
 
-    count: int
+    down: int
     markers: tuple[str, ...]
     steps: tuple[_Step, ...]
     number: int  # in the instruction file
@@ -75,7 +75,7 @@ class Instructions:
         words: list[str] = []
         places: list[int] = []
         for line in self.lines:
-            row, cursor = self._find(line, rows, row) if line.markers else (row + line.count, 0)
+            row, cursor = self._find(line, rows, row) if line.markers else (row + line.down, 0)
             if row >= len(rows):
                 raise ReadError(f"{self.target} has only {len(rows)} lines, too few for {self._place(line)}")
             text = rows[row]

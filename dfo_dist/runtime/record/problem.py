@@ -10,6 +10,7 @@ from dfo_dist.methods.choice import Choices
 from dfo_dist.methods.solver import Solver
 from dfo_dist.problem.arguments import read_distribution
 from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.prior import Prior
 from dfo_dist.problem.series import Outputs, Series
 from dfo_dist.problem.space import Space, Tie
 from dfo_dist.runtime.record.layout import Layout
@@ -51,16 +52,20 @@ class Problem:
         ties, series = tuple(Tie(*tie) for tie in document["ties"]), tuple(Series(**s) for s in document["outputs"])
         space = Space(x0, np.array(limits), document["names"], np.array(document["log"]), ties=ties)
         goal = (Fit if document["least_squares"] else Goal)(Outputs(series) if series else None, document["sign"])
+        if equations := document.get("equations"):
+            goal = replace(goal, prior=Prior(**{name: np.array(part) for name, part in equations.items()}))
         options = {name: document["options"].get(name, getattr(Choices, name)) for name in RECORDED}
         space, goal = _choices(options).pose(replace(space, formats=document["formats"]), goal)
         return cls(space, goal, Layout.of(series, document["recorded"]), document["metadata"], options)
 
     def document(self) -> dict[str, Any]:
         space, named = self.space, ("x0", "lower", "upper", "least_squares", "names", "metadata", "options")
+        own = self.goal.prior if self.options["prior"] is None else None  # one that came with the goal
         return {name: getattr(self, name) for name in named} | {
             "log": space.log,
             "formats": space.formats,
             "ties": space.ties,
+            "equations": own and {each.name: getattr(own, each.name) for each in fields(own)},
             "sign": self.goal.sign,
             "outputs": list(map(vars, self.series)),
             "recorded": self.layout.blocks,

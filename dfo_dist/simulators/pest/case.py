@@ -74,7 +74,9 @@ class PestCase(External):
         given = parameters.values(self._checked(x)) * parameters.scale + parameters.offset
         return dict(zip(parameters.names, given.tolist(), strict=True))
 
-    def _carry_out(self, directory: Path, values: Values, tables: list[Table], timeout: float | None) -> dict[str, Array]:
+    def _carry_out(
+        self, directory: Path, values: Values, tables: list[Table], timeout: float | None
+    ) -> dict[str, Array]:
         self.inputs.lay_out(directory, self._deck.fill(values))
         env = {"PATH": os.pathsep.join([str(directory), os.environ.get("PATH", os.defpath)])}
         began = time.monotonic()
@@ -95,7 +97,9 @@ class PestCase(External):
 
 def _deck(control: Control, parameters: Parameters, folder: Path, style: fixed_width.Style) -> Deck:
     names = {name: name for name in parameters.names}
-    files = read_templates(folder, control.templates, lambda text, source: fixed_width.parse(text, source, names), style)
+    files = read_templates(
+        folder, control.templates, lambda text, source: fixed_width.parse(text, source, names), style
+    )
     deck = Deck([], files, {}, [source for source, _ in control.templates], ("", ""))
     used = deck.widths
     for name, row in zip(parameters.names, parameters.rows, strict=True):
@@ -125,6 +129,10 @@ def _located(line: str, folder: Path) -> str:
     """The line is written for the set-up's folder. A program or a script above that is called by its full path."""
     words = re.split(r"(\s+)", line, maxsplit=2)
     for i in range(0, min(len(words), 3), 2):
-        if words[i].startswith("../") and (folder / words[i]).is_file() and (i == 0 or words[i].endswith((".py", ".sh"))):
+        if (
+            words[i].startswith("../")
+            and (folder / words[i]).is_file()
+            and (i == 0 or words[i].endswith((".py", ".sh")))
+        ):
             words[i] = shlex.quote(os.path.abspath(folder / words[i]))
     return "".join(words)

@@ -155,7 +155,9 @@ def _files(sections: dict[str, Section], settings: Row) -> tuple[Section, Sectio
         raise settings.error("the section '* model input/output' is missing")
     lines, count = sections["model input/output"].lines, int(settings.number("ntplfle"))
     if len(lines) != (total := count + int(settings.number("ninsfle"))):
-        raise settings.error(f"NTPLFLE and NINSFLE add up to {total}, but '* model input/output' has {len(lines)} lines")
+        raise settings.error(
+            f"NTPLFLE and NINSFLE add up to {total}, but '* model input/output' has {len(lines)} lines"
+        )
     return Section(lines[:count]), Section(lines[count:])
 
 

@@ -59,14 +59,18 @@ class Misfit:
         def series(name: str, members: Indices) -> Series:
             keys, used = [[self.names[i]] for i in members], weights[members].any()
             targets = self.targets[members].tolist() if used else None
-            return Series(name, SOURCE, ["name"], keys, targets, weights[members].tolist(), group=self.groups[members[0]])
+            return Series(
+                name, SOURCE, ["name"], keys, targets, weights[members].tolist(), group=self.groups[members[0]]
+            )
 
         return Outputs(tuple(series(*each) for each in self.members.items()))
 
     def goal(self, weights: Array) -> Fit:
         """Its value is phi, with these weights."""
         informed = weights[self.count :]
-        return Fit(self.outputs(weights), prior=self.equations.prior(self.parameters, informed) if informed.any() else None)
+        return Fit(
+            self.outputs(weights), prior=self.equations.prior(self.parameters, informed) if informed.any() else None
+        )
 
     def modelled(self, x: Array, outputs: Mapping[str, Array | float]) -> Array:
         values = np.concatenate([np.empty(self.count), self.equations.at(self.parameters.values(x))])
@@ -85,7 +89,9 @@ def _members(control: Control, weights: Array) -> dict[str, Indices]:
     groups = {row.name("obgnme") for row in control.observations}
     forecasts = set(re.findall(r"[^\s,]+", control.word("forecasts")))
     for name in sorted(forecasts - names):
-        raise control.settings.error(f"the forecast {name!r} is no observation. {suggestion(name, names, 'observations')}")
+        raise control.settings.error(
+            f"the forecast {name!r} is no observation. {suggestion(name, names, 'observations')}"
+        )
     members: dict[str, list[int]] = {}
     for i, row in enumerate(control.observations):
         name, group = row.name("obsnme"), row.name("obgnme")

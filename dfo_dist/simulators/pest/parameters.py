@@ -36,7 +36,7 @@ class Parameters:
             raise rows[i].error("SCALE must not be zero")
         leaders = _leaders(rows, start, control.flag("tie_by_group"))
         if control.flag("enforce_tied_bounds"):
-            for i in np.flatnonzero((leaders >= 0) & (leaders != np.arange(len(rows)))):
+            for i in np.flatnonzero((leaders >= 0) & (leaders != np.arange(len(rows)))).tolist():
                 low, high = sorted(np.array([lower[i], upper[i]]) / start[i] * start[leaders[i]])
                 lower[leaders[i]], upper[leaders[i]] = max(lower[leaders[i]], low), min(upper[leaders[i]], high)
         log = np.array([row.name("partrans") == "log" for row in rows])
@@ -72,7 +72,7 @@ class Parameters:
         if leader != i:
             return Parameter(tied=Tied(self.names[leader], float(start / self.start[leader])))
         try:
-            return Parameter(start, *self.limits[:, i].tolist(), log=bool(self.log[i]))
+            return Parameter(start, float(self.limits[0, i]), float(self.limits[1, i]), log=bool(self.log[i]))
         except ProblemError as error:
             raise self.rows[i].error(f"{self.names[i]}: {error.reason.replace('log = true', 'PARTRANS log')}") from None
 
@@ -96,7 +96,9 @@ def _leader(i: int, rows: list[Row], places: dict[str, int]) -> int:
     chain = [i]
     while (row := rows[chain[-1]]).name("partrans") == "tied":
         if (parent := row.name("partied")) not in places:
-            raise row.error(f"it is tied to {parent!r}, which is no parameter. {suggestion(parent, places, 'parameters')}")
+            raise row.error(
+                f"it is tied to {parent!r}, which is no parameter. {suggestion(parent, places, 'parameters')}"
+            )
         if places[parent] in chain:
             raise row.error(f"the ties of {parent} go in a circle")
         chain.append(places[parent])

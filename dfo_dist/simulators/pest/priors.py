@@ -86,7 +86,9 @@ def distribution(control: Control, parameters: Parameters, folder: Path) -> tupl
     places, within = np.flatnonzero(free).tolist(), free[parameters.shown]
     units, sigma = np.where(parameters.log[places], LN10, 1), np.full(within.size, np.inf)
     if "parcov" in control.settings.cells:
-        covariance = _covariance(existing(folder, control.settings.path("parcov")), [parameters.names[i] for i in places])
+        covariance = _covariance(
+            existing(folder, control.settings.path("parcov")), [parameters.names[i] for i in places]
+        )
         sigma = np.diag(sigma)
         sigma[np.ix_(within, within)] = covariance * np.outer(units, units)
     else:

@@ -60,7 +60,9 @@ class Regularisation:
 
     def measurement(self, result: Result) -> float:
         misfit = self.misfit
-        return float(misfit.squares(misfit.modelled(result.x, result.outputs), misfit.weights)[~misfit.regularising].sum())
+        return float(
+            misfit.squares(misfit.modelled(result.x, result.outputs), misfit.weights)[~misfit.regularising].sum()
+        )
 
     def next_factor(self, result: Result, factor: float) -> float | None:
         """None if the fit is at the limit, or if no other factor would bring it much nearer."""
@@ -87,7 +89,9 @@ class Regularisation:
     def remark(self, result: Result, factor: float) -> str:
         phi = self.measurement(result)
         verdict = "which meets" if abs(phi - self.limit) <= self.slack else "which is as near as it came to"
-        return f"With a weight factor of {factor:.4g} the measurement phi is {phi:.6g}, {verdict} PHIMLIM, {self.limit:g}."
+        return (
+            f"With a weight factor of {factor:.4g} the measurement phi is {phi:.6g}, {verdict} PHIMLIM, {self.limit:g}."
+        )
 
     def _linearised(self, result: Result, factor: float) -> tuple[Array, Array, np.ndarray]:
         """Of every weighted observation and equation, by the coordinates that are not held at a bound."""
@@ -107,4 +111,6 @@ class Regularisation:
         sizes = np.sqrt(slopes.power(2).sum(axis=1))
         _, groups = np.unique(misfit.groups, return_inverse=True)
         sums = np.bincount(groups, np.pad(sizes, (misfit.count, 0)) * misfit.weights * misfit.regularising)
-        return np.divide(sums.sum() / max(np.count_nonzero(sums), 1), sums, out=np.ones(sums.size), where=sums > 0)[groups]
+        return np.divide(sums.sum() / max(np.count_nonzero(sums), 1), sums, out=np.ones(sums.size), where=sums > 0)[
+            groups
+        ]

@@ -12,6 +12,7 @@ from dfo_dist.simulators.numbers import number_or_none
 from dfo_dist.simulators.workspace import existing
 
 _CONTENT = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)#|[^#])*""")  # all that comes before a comment
+_BARE_EXPONENT = re.compile(r"(?<=[\d.])(?=[-+]\d+$)")  # Fortran reads 1.0+1 as 10
 _WORD = re.compile(r""""([^"]*)"|'([^']*)'|(\S+)""")
 
 
@@ -48,7 +49,7 @@ class Row:
     def number(self, variable: str, default: float | None = None) -> float:
         if default is not None and variable not in self.cells:
             return default
-        if (value := number_or_none(self.text(variable))) is None:
+        if (value := number_or_none(_BARE_EXPONENT.sub("e", self.text(variable)))) is None:
             raise self.error(f"{variable.upper()} must be a number, not {shorten(self.text(variable))!r}")
         return value
 
@@ -68,7 +69,9 @@ def read_sections(path: Path) -> tuple[dict[str, Section], list[Line]]:
     """The sections by their titles, and the lines that begin with ++."""
     lines = _lines(path)
     if not lines or lines[0].words[0].lower() != "pcf":
-        raise ProblemError(f"{lines[0].place if lines else path.name}: a control file is UTF-8 text that begins with pcf")
+        raise ProblemError(
+            f"{lines[0].place if lines else path.name}: a control file is UTF-8 text that begins with pcf"
+        )
     sections: dict[str, Section] = {}
     title = ""
     for line in (line for line in lines[1:] if not line.text.startswith("++")):
@@ -108,11 +111,15 @@ def _table(folder: Path, line: Line, key: str, aliases: Mapping[str, str]) -> It
         cells = [*map(str.split, texts)] if separator in "wW" else [*csv.reader(texts, delimiter=separator)]
     except csv.Error as error:
         raise ProblemError(f"{name} is not a table: {error}") from None
-    rows = [(f"{name}, line {i}", [*map(str.strip, row)]) for i, row in enumerate(cells, start=1) if "".join(row).strip()]
+    rows = [
+        (f"{name}, line {i}", [*map(str.strip, row)]) for i, row in enumerate(cells, start=1) if "".join(row).strip()
+    ]
     header = [aliases.get(title.lower(), title.lower()) for title in (rows[0][1] if rows else ())]
     if key not in header:
         advice = f"If no comma separates them, say what does in {line.place}, as in 'sep ;' or 'sep w'."
-        raise ProblemError(f"{name} has no column {key}. {suggestion(key, header, 'columns') * (len(header) > 1) or advice}")
+        raise ProblemError(
+            f"{name} has no column {key}. {suggestion(key, header, 'columns') * (len(header) > 1) or advice}"
+        )
     for title in (title for title in header if title and header.count(title) > 1):
         raise ProblemError(f"{rows[0][0]}: two columns give {title}")
     for place, row in rows[1:]:

@@ -1,0 +1,1 @@
+"""Whether set-ups made for PEST, SciPy and Dakota work as they stand."""
