@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
     from dfo_dist.methods.trust_region import TrustRegionSettings
-    from dfo_dist.runtime.api import least_squares, load, minimize
+    from dfo_dist.runtime.api import load
+    from dfo_dist.runtime.curves import curve_fit
+    from dfo_dist.runtime.scipy_calls import least_squares, minimize
 
 # Names load on first use, so that workers and `dfo-dist --help` import only what they need.
 _HOMES = {
@@ -19,9 +21,10 @@ _HOMES = {
     "Result": "methods.result",
     "Status": "methods.status",
     "TrustRegionSettings": "methods.trust_region",
-    "least_squares": "runtime.api",
+    "curve_fit": "runtime.curves",
+    "least_squares": "runtime.scipy_calls",
     "load": "runtime.api",
-    "minimize": "runtime.api",
+    "minimize": "runtime.scipy_calls",
     "report": "cli.report",
 }
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.switching import overhead, public, rounds
+from benchmarks.switching import overhead, public, rounds, scipy_docs
 
 
 @click.group()
@@ -20,6 +20,7 @@ def check_public(folders: tuple[Path, ...]) -> None:
 
 main.command("rounds", help=rounds.__doc__)(rounds.compare)
 main.command("overhead", help=overhead.__doc__)(overhead.measure)
+main.command("scipy", help=scipy_docs.__doc__)(scipy_docs.compare)
 
 if __name__ == "__main__":
     main()

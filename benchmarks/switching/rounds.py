@@ -1,8 +1,10 @@
 """The rounds until dfo_dist and pestpp-glm stop by themselves, on the same control file."""
 
-import math
 import re
+import sys
 import tempfile
+from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,47 +15,63 @@ from dfo_dist.simulators import PestCase
 
 WORKERS = (8, 32)
 CASES = ((2, 0), (3, 1), (4, 2), (6, 3))  # zones along a side, and the seed of the truth
-# What a user who counts rounds would set: stop after one iteration that gains little, and try steps that fill a round.
-TUNED = "nphistp 2\nnphinored 1\nnrelpar 1\nlambdas 0.01,1,10,100,1000,100000\nlambda_scale_fac 1\nuncertainty false\n"
+# What a user who counts rounds would set: stop after one iteration that gains little, never switch to central
+# differences, allow long steps, and try as many as fill a round.
+TUNED = (
+    "phiredstp 0.01\nnphistp 2\nnphinored 1\nnoptswitch 50\nfacparmax 10\nrelparmax 10\n"
+    "lambdas 0.01,1,10,100,1000,100000\nlambda_scale_fac 1\nuncertainty false\n"
+)
+
+
+@dataclass(frozen=True)
+class _Glm:
+    """One run of pestpp-glm until it stops, without its uncertainty analysis."""
+
+    batches: np.ndarray  # their sizes
+    runs: np.ndarray  # after each iteration
+    phis: np.ndarray
+
+    @classmethod
+    def run(cls, control: Path) -> "_Glm":
+        with tempfile.TemporaryDirectory() as scratch:
+            log, copy = run_glm(control, Path(scratch))
+            search, stopped, _ = log.partition("Reason for terminating")
+            if not stopped:
+                raise RuntimeError(f"pestpp-glm did not finish:\n{log[-2000:]}")
+            runs, phis = np.loadtxt(copy.with_suffix(".iobj"), delimiter=",", skiprows=1, usecols=(1, 2)).T
+        return cls(np.array(re.findall(r"serial run manager for (\d+) runs", search), dtype=int), runs, phis)
+
+    def rounds(self, workers: int, good: float = -np.inf) -> int:
+        """Until it stops, or else until its phi is `good`. A batch is priced as if it ran in parallel."""
+        needed = self.runs[self.phis <= good].min(initial=np.inf)
+        return int(np.ceil(self.batches[self.batches.cumsum() - self.batches < needed] / workers).sum())
 
 
 def compare() -> None:
-    print(
-        "| Parameters | Workers | pestpp-glm: rounds, phi | tuned: rounds, phi | dfo_dist: rounds, phi | Lead | Over tuned |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    print("| Parameters | Workers | pestpp-glm | tuned | first within 1 | dfo_dist | Its phi | Ours |")
+    print("|---|---|---|---|---|---|---|---|")
     leads = {workers: [] for workers in WORKERS}
     for side, seed in CASES:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
             control = write_case(Path(scratch), side, seed)
-            case = PestCase(control)
-            theirs = [_glm(path) for path in (control, _tuned(control))]
-            for workers in WORKERS:
-                result = case.optimize(workers=workers, executor="inline", run_dir=False, progress=False)
-                rounds = [sum(math.ceil(size / workers) for size in sizes) for sizes, _ in theirs]
-                cells = [f"{count}, {phi:.2f}" for count, (_, phi) in zip(rounds, theirs, strict=True)]
-                cells += [f"{result.rounds}, {2 * result.cost:.2f}" + " (no success)" * (not result.success)]
-                leads[workers].append(np.array(rounds) / result.rounds)
-                cells += [f"{lead:.2f}x" for lead in leads[workers][-1]]
-                print(f"| {case.space.n} | {workers} | {' | '.join(cells)} |", flush=True)
+            case, theirs = PestCase(control), [_Glm.run(path) for path in (control, _tuned(control))]
+            ours = [case.optimize(workers=count, executor="inline", run_dir=False, progress=False) for count in WORKERS]
+        least = min(each.phis.min() for each in theirs)
+        for workers, result in zip(WORKERS, ours, strict=True):
+            rounds = [*(each.rounds(workers) for each in theirs), min(e.rounds(workers, least + 1) for e in theirs)]
+            leads[workers].append(np.array(rounds) / result.rounds)
+            phi = f"{2 * result.cost:.2f}" + " (no success)" * (not result.success)
+            _row(case.space.n, workers, *rounds, result.rounds, f"{least:.2f}", phi)
     for workers, each in leads.items():
-        print(
-            f"| geometric mean | {workers} | | | | {' | '.join(f'{x:.2f}x' for x in np.exp(np.log(each).mean(axis=0)))} |"
-        )
+        _row("lead", workers, *(f"{lead:.1f}x" for lead in np.exp(np.log(each).mean(axis=0))), "", "", "")
+
+
+def _row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def _tuned(control: Path) -> Path:
-    text = re.sub(r"(?m)^(nphistp|nphinored|nrelpar) .*\n", "", control.read_text())
-    (tuned := control.with_name("tuned.pst")).write_text(text.replace("keyword\n", f"keyword\n{TUNED}", 1))
+    (tuned := control.with_name("tuned.pst")).write_text(
+        control.read_text().replace("keyword\n", f"keyword\n{TUNED}", 1)
+    )
     return tuned
-
-
-def _glm(control: Path) -> tuple[list[int], float]:
-    """The sizes of its batches until it stops, without those for its uncertainty analysis; and its least phi."""
-    with tempfile.TemporaryDirectory() as scratch:
-        log, copy = run_glm(control, Path(scratch))
-        search, stopped, _ = log.partition("Reason for terminating")
-        if not stopped:
-            raise RuntimeError(f"pestpp-glm did not finish:\n{log[-2000:]}")
-        phi = np.loadtxt(copy.with_suffix(".iobj"), delimiter=",", skiprows=1, usecols=2).min()
-    return [int(size) for size in re.findall(r"serial run manager for (\d+) runs", search)], phi

@@ -24,7 +24,8 @@ SURROGATES = {  # the first is the default
 }
 SETTINGS: dict[str, Any] = {"trust-region": TrustRegionSettings, "fd": FiniteDifferenceSettings}
 OTHER_SPELLINGS = {  # what SciPy and other optimizers call our options
-    "max_evals": ("maxfev", "maxfun", "max_nfev", "maxiter", "max_iterations", "budget"),
+    "max_evals": ("maxfev", "maxfun", "budget"),
+    "max_iterations": ("maxiter", "max_nfev"),
     "workers": ("n_jobs", "n_workers", "num_workers", "max_workers", "batch_size"),
     "progress": ("disp", "verbose"),
     "tol": ("ftol", "xtol", "gtol", "xatol", "fatol"),
@@ -41,6 +42,7 @@ class Choices:
     surrogate: str | None = None
     noise: bool | float | Literal["auto"] = "auto"
     max_evals: float | None = None  # people write 1e4
+    max_iterations: float | None = None
     target: float | None = None
     tol: float | None = None
     seed: int | None = 0
@@ -56,13 +58,13 @@ class Choices:
         known = [option.name for option in fields(cls)]
         for name in (name for name in keywords if name not in known):
             meanings = {other: ours for ours in ("bounds", "args", *known) for other in OTHER_SPELLINGS.get(ours, ())}
-            near = difflib.get_close_matches(name, [*known, "bounds", "args", *meanings], n=1)
+            near = difflib.get_close_matches(name, [*known, "bounds", "args", *meanings], n=1, cutoff=0.8)
             hint = f"Did you mean {meanings.get(near[0], near[0])!r}?" if near else f"There are: {', '.join(known)}."
             raise TypeError(f"unknown option {name!r}. {hint}")
         return cls(**keywords)
 
     def __post_init__(self) -> None:
-        for name, most in ("workers", MAX_WORKERS), ("max_evals", math.inf):
+        for name, most in ("workers", MAX_WORKERS), ("max_evals", math.inf), ("max_iterations", math.inf):
             if getattr(self, name) is not None:
                 self._set(name, whole(getattr(self, name), name, most))
         for name in (option.name for option in fields(self) if option.type in (bool, bool | None)):

@@ -56,7 +56,9 @@ class Solver:
 
     @property
     def max_evals(self) -> int:
-        return int(self._choices.max_evals or DEFAULT_GRADIENTS * max(self.space.n + 1, self._most_workers))
+        evaluations, iterations = self._choices.max_evals, self._choices.max_iterations
+        iterations = iterations or (np.inf if evaluations else DEFAULT_GRADIENTS)
+        return int(min(evaluations or np.inf, iterations * self._iteration))
 
     @property
     def pending(self) -> int:
@@ -164,7 +166,7 @@ class Solver:
             message=status.explain(answer.remark),
             nfev=self.nfev,
             nfail=int(np.isnan(samples.values).sum()),
-            nit=self._method.iterations,
+            nit=-(-self.nfev // self._iteration) if self._choices.max_iterations else self._method.iterations,
             rounds=self.rounds,
             noise=abs(goal.report(answer.noise)),
             standard_error=abs(goal.report(answer.standard_error)),
@@ -174,6 +176,11 @@ class Solver:
         )
         result.update(describe(samples, answer, status.success))
         return result
+
+    @property
+    def _iteration(self) -> int:
+        """The evaluations that count as one iteration toward a limit: a gradient's, or a full round's."""
+        return max(self.space.n + 1, self._most_workers)
 
     @property
     def _affordable(self) -> int:

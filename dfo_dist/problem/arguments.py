@@ -25,7 +25,7 @@ def read_space(x0: Any, bounds: Any, least_squares: bool, names: Any = None, qua
         raise ValueError(f"x0 must be a vector with at least one entry, not an array of shape {x.shape}")
     if x.size > MAX_VARIABLES:
         raise ValueError(f"x0 has {x.size} variables; the limit is {MAX_VARIABLES}")
-    limits = np.array(_read_bounds(bounds, x.size, least_squares))
+    limits = np.array(read_bounds(bounds, x.size, least_squares))
     for i, (value, low, high) in enumerate(zip(x, *limits, strict=True)):
         if not np.isfinite(value):
             raise ValueError(f"x0[{i}] is {value}; it must be finite")
@@ -132,7 +132,7 @@ def per_variable(values: Any, n: int, name: str) -> Array:
     return np.broadcast_to(array, n).copy()
 
 
-def _read_bounds(bounds: Any, n: int, least_squares: bool) -> tuple[Array, Array]:
+def read_bounds(bounds: Any, n: int, least_squares: bool) -> tuple[Array, Array]:
     bounds = list(bounds) if isinstance(bounds, Iterator) else bounds  # such as zip(lower, upper)
     if bounds is None:
         sides: Any = (None, None)

@@ -145,10 +145,6 @@ class Fit(Goal):
         return value
 
     def _check(self, raw: Array, length: int | None) -> None:
-        if raw.ndim == 0:
-            raise ValueError(
-                "the objective returned a scalar; least_squares needs a vector of residuals. Use minimize?"
-            )
         if raw.ndim > 1 or raw.size == 0:
             raise ValueError(
                 f"the residuals must be a vector with at least one entry, not an array of shape {raw.shape}"

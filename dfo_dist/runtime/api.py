@@ -1,7 +1,6 @@
 """`minimize`, `least_squares` and `load`."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -58,9 +57,6 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
     """
     if options.pop("constraints", None):
         raise ValueError("constraints are not supported; only bounds are")
-    for name in "jac", "hess", "hessp":  # SciPy hands these to every custom method
-        if options.pop(name, None):
-            warnings.warn(f"dfo_dist.minimize uses no derivatives, so {name} is ignored", RuntimeWarning, stacklevel=2)
     return _run(fun, x0, args, {}, bounds, Goal(), options)
 
 

@@ -30,7 +30,7 @@ def test_importing_the_package_loads_and_starts_nothing():
     ("options", "error", "words"),
     [
         ({"max_eval": 5}, TypeError, "'max_eval'. Did you mean 'max_evals'"),
-        ({"maxfev": 5}, TypeError, "Did you mean 'max_evals'"),
+        ({"budget": 5}, TypeError, "Did you mean 'max_evals'"),
         ({"n_jobs": 5}, TypeError, "Did you mean 'workers'"),
         ({"bound": None}, TypeError, "Did you mean 'bounds'"),
         ({"qqq": 5}, TypeError, "There are: workers, method"),

@@ -15,8 +15,9 @@ from dfo_dist.problem.series import Outputs, Series
 from dfo_dist.problem.space import Space, Tie
 from dfo_dist.runtime.record.layout import Layout
 
+_NOT_RECORDED = ("workers", "max_evals", "max_iterations", "tol")
 # The options that decide when the method has converged. `tol` is in `settings`.
-RECORDED = [option.name for option in fields(Choices) if option.name not in ("workers", "max_evals", "tol")]
+RECORDED = [option.name for option in fields(Choices) if option.name not in _NOT_RECORDED]
 LOG_SQUARES = np.linspace(-40, 40, 801)  # a loss of the user's own is recorded as a table, at these ln z
 
 
