@@ -148,8 +148,8 @@ def test_a_faulty_problem_is_refused_by_name(solve, x0, options, named):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_output_of_the_wrong_shape_is_an_error(method):
-    with pytest.raises(ValueError, match="scalar"):
-        run_inline(dfo_dist.least_squares, lambda x: x @ x, START, method=method)
+    with pytest.raises(ValueError, match="must be a vector"):
+        run_inline(dfo_dist.least_squares, lambda x: np.outer(x, x), START, method=method)
     with pytest.raises(ValueError, match="3 values"):
         run_inline(dfo_dist.minimize, lambda x: x, START, method=method)
     lengths = iter([3, 3, 2] + [3] * 100)

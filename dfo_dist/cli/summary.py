@@ -217,9 +217,9 @@ def parameters(result: Result) -> list[Variable]:
 def _beliefs(result: Result) -> list[Belief | None]:
     if "problem" not in result or (prior := result.problem.goal.prior) is None:
         return [None] * len(result.x)
-    means, sigmas = (np.array(part, dtype=float) for part in result.problem.options["prior"])
+    means, sigmas = (np.array(part, dtype=float) for part in result.problem.options["prior"] or prior.marginals)
     sigmas = np.sqrt(sigmas.diagonal()) if sigmas.ndim == 2 else sigmas
-    rows = zip(means, sigmas, prior.root.any(axis=1), strict=True)
+    rows = zip(means, sigmas, prior.root.any(axis=1) & np.isfinite(sigmas), strict=True)
     return [Belief(mean, sigma) if known else None for mean, sigma, known in rows]
 
 

@@ -90,7 +90,9 @@ class Choices:
         """With the options that belong to them."""
         space = replace(space, x_scale=read_scale(self.x_scale, space.x0.size))
         goal = read_goal(goal, space, self.loss, self.f_scale, self.prior)
-        if goal.prior is not None:
+        if goal.prior is not None and self.prior is None:  # it came with the goal
+            space = replace(space, deviations=goal.prior.marginals[1])
+        elif goal.prior is not None:
             sigma = read_distribution(self.prior, space.x0.size)[1]
             space = replace(space, deviations=np.sqrt(sigma.diagonal()) if sigma.ndim == 2 else sigma)
         return space, goal

@@ -27,6 +27,16 @@ class Prior:
     def precision(self) -> Array:
         return self.root @ self.root.T
 
+    @cached_property
+    def marginals(self) -> tuple[Array, Array]:
+        """Each variable's mean, in its own unit, and its deviation, which is infinite unless the rows determine it."""
+        norms = np.linalg.norm(self.root, axis=1) + 1e-300
+        inverse = np.linalg.pinv(rows := self.root / norms[:, None], rcond=1e-10)
+        known = (rows * inverse.T).sum(axis=1) > 1 - 1e-8
+        inverse = np.divide(inverse, norms, out=np.zeros(inverse.shape), where=known)
+        means = self.origin - self.offset @ inverse
+        return np.exp(means, out=means, where=self.log), np.where(known, np.linalg.norm(inverse, axis=0), np.inf)
+
     def about(self, space: Space, centre: Array, scale: Array, unit: float) -> "Prior":
         """For steps from the coordinates `centre` in multiples of `scale`, with residuals in multiples of `unit`."""
         root = self.root[space.free] / unit

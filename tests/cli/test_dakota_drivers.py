@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -47,29 +48,105 @@ def test_a_driver_finds_its_helpers_and_file_names(write, tmp_path):
         simulator([-1])
 
 
+def _driven(tmp_path, *command, **keys):
+    return Simulator(command, **{"dakota": True} | keys, parameters={"x": {"start": 1.5}}, folder=tmp_path)
+
+
+def test_file_names_within_words_are_not_appended_too(write, tmp_path):
+    write("driver", '#!/bin/sh\n[ "$*" = "--in=params.in --out=results.out" ] && echo 4 > results.out\n')
+    assert _driven(tmp_path, "./driver", "--in={PARAMETERS}", "--out={RESULTS}")([1]) == 4
+
+
+@pytest.mark.parametrize(
+    ("script", "keys", "words"),
+    [
+        ("echo 4 > $2; exit 1", {}, None),
+        ("echo 4 > $2; exit 1", {"exit_codes": [0]}, "exited with 1"),
+        ("echo 4 > $2; exit 255", {}, "exited with 255"),
+        ("echo 4 > $2; kill -9 $$", {}, "signal 9"),
+        ("exit 3", {}, "exited with 3"),
+    ],
+)
+def test_the_results_decide_and_not_the_exit_status(write, tmp_path, script, keys, words):
+    write("driver", f"#!/bin/sh\n{script}\n")
+    simulator = _driven(tmp_path, "./driver", **keys)
+    if words is None:
+        assert simulator([1]) == 4
+    else:
+        with pytest.raises(EvaluationFailed, match=words):
+            simulator([1])
+
+
+def test_a_driver_that_speaks_json(write, tmp_path):
+    write(
+        "driver.py",
+        """
+        import json, sys
+        asked = json.load(open(sys.argv[1]))
+        values = {each["label"]: each["active_set"] * asked["variables"][0]["value"] for each in asked["responses"]}
+        json.dump({"functions": values}, open(sys.argv[2], "w"))
+        """,
+    )
+    assert _driven(tmp_path, sys.executable, "-IS", "driver.py", dakota="json")([0.1 + 0.2]) == 0.1 + 0.2
+
+
+@pytest.mark.parametrize("key", ["links", "files"])
+@pytest.mark.parametrize("command", ["outer.sh", "inner.sh", "./inner.sh"])
+def test_a_template_folder_is_spread_in_the_work_directory(write, tmp_path, key, command):
+    write("outer.sh", '#!/bin/sh\n./inner.sh "$@"\n')
+    write("templatedir/inner.sh", '#!/bin/sh\ncmp value templatedir/value && cat value > "$2"\n')
+    write("templatedir/value", "7\n")
+    assert _driven(tmp_path, command, **{key: ["templatedir/*"]})([1]) == 7
+
+
 def test_the_parameters_file():
-    lines = parameters_file({"x1": 1.5, "x2": -2}, ["f"], 7, aprepro=False).decode().splitlines()
+    lines = parameters_file({"x1": 1.5, "n": 3, "x2": -2.0}, ["f"], 7, True).decode().splitlines()
     assert [line.split() for line in lines] == [
-        ["2", "variables"],
+        ["3", "variables"],
         ["1.5000000000000000e+00", "x1"],
+        ["3", "n"],
         ["-2.0000000000000000e+00", "x2"],
         ["1", "functions"],
         ["1", "ASV_1:f"],
         ["2", "derivative_variables"],
         ["1", "DVV_1:x1"],
-        ["2", "DVV_2:x2"],
+        ["3", "DVV_2:x2"],
         ["0", "analysis_components"],
         ["7", "eval_id"],
         ["0", "metadata"],
     ]
 
 
-@pytest.mark.parametrize("text", ["1 2", "1.0 f1\n0.2D+01 f2\n", "2 g\n1 f\n", "1 f\n2 g\n[ 3 4 ]\n[[ 5 6\n7 8 ]]\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2",
+        "1.0 f1\n0.2D+01 f2\n",
+        "2 g\n1 f\n",
+        "1 f\n2 g\n[ 3 4 ]\n[[ 5 6\n7 8 ]]\n",
+        '{"functions": {"g": 2, "f": 1.0}, "gradients": {"f": [3]}}',
+    ],
+)
 def test_results(text):
     assert read_results(text, ["f", "g"]) == {"f": 1, "g": 2}
 
 
-@pytest.mark.parametrize("text", ["", "Failed to converge", "1 f\n", "1 2 3", "1 nan 2", "1 ***** 2", "f 1 g 2"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "Failed to converge",
+        "1 f\n",
+        "1 2 3",
+        "1 nan 2",
+        "1 ***** 2",
+        "f 1 g 2",
+        '{"functions": {"f": 1}}',
+        '{"functions": {"f": 1, "g": NaN}}',
+        '{"functions": {"f": 1, "g": 2',
+        '{"fail": "true", "functions": {"f": 1, "g": 2}}',
+    ],
+)
 def test_results_that_fail(text):
     with pytest.raises(ReadError):
         read_results(text, ["f", "g"])

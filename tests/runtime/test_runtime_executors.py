@@ -94,7 +94,7 @@ def test_an_objective_that_exits_fails_like_any_other(executor, sampler):
 @pytest.mark.parametrize(
     ("solve", "objective", "words"),
     [
-        (dfo_dist.least_squares, bowl, "scalar"),
+        (dfo_dist.least_squares, lambda x: np.eye(2), "must be a vector"),
         (dfo_dist.minimize, valley, "2 values"),
         (dfo_dist.least_squares, lambda x: np.ones(2 + (x[0] != 0)), "changed from"),
     ],
