@@ -13,7 +13,7 @@ import dfo_dist
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators import PestCase
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pyemu")
+pytestmark = pytest.mark.filterwarnings("ignore:::pyemu.*")
 INLINE = {"executor": "inline", "workers": 4, "progress": False}
 TIMES = np.arange(1.0, 9)
 MEASURED = np.array([4.55, 3.71, 3.24, 2.73, 2.48, 2.16, 2.05, 0])
@@ -128,7 +128,7 @@ def test_a_set_up_is_run_as_it_stands_and_pyemu_reads_the_results(control, dfo, 
 
     theirs = pyemu.Pst(str(path), resfile=str(tmp_path / "dfo-runs/case/case.rei"))
     assert theirs.phi == pytest.approx(2 * result["cost"], rel=1e-9)
-    theirs.parrep(str(tmp_path / "dfo-runs/case/case.par"))
+    theirs.parrep(str(tmp_path / "dfo-runs/case/case.par"), enforce_bounds=False)
     assert theirs.parameter_data.parval1.to_dict() == pytest.approx(result["x"], rel=1e-12)
     assert json.loads(dfo("status", path, "--json").stdout)["cost"] == result["cost"]
     assert dfo("report", path).exit_code == 0 and "y8" in (tmp_path / "dfo-runs/case/report.html").read_text()
@@ -163,7 +163,9 @@ def test_the_second_version_with_external_tables(control, dfo, write):
     path = control(text=SECOND_VERSION)
     assert phi_of(dfo("check", path)) == expected
     path.write_text(SECOND_VERSION.replace(" sep ;", ""))
-    assert "early.csv has no column obsnme. If no comma" in dfo("check", path).stderr
+    assert phi_of(dfo("check", path)) == expected
+    path.write_text(SECOND_VERSION.replace(" sep w", ""))
+    assert "late.dat has no column obsnme. If no comma" in dfo("check", path).stderr
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,9 +98,10 @@ class PestCase(External):
 
 def _deck(control: Control, parameters: Parameters, folder: Path, style: fixed_width.Style) -> Deck:
     names = {name: name for name in parameters.names}
-    files = read_templates(
-        folder, control.templates, lambda text, source: fixed_width.parse(text, source, names), style
-    )
+    try:
+        files = read_templates(folder, control.templates, partial(fixed_width.parse, names=names), style)
+    except ProblemError as error:  # its reason names the file, and there is no table for a key to lead through
+        raise ProblemError(error.reason) from None
     deck = Deck([], files, {}, [source for source, _ in control.templates], ("", ""))
     used = deck.widths
     for name, row in zip(parameters.names, parameters.rows, strict=True):

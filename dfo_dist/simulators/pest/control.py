@@ -68,6 +68,8 @@ class Control:
         settings = Row(dict(_settings(sections, options)), path.name)
         parameters = _parameters(sections["parameter data"], folder)
         observations = sections["observation data"].rows(folder, _OBSERVATION, _OBSERVATION_ALIASES)
+        if not (parameters and observations):
+            raise ProblemError(f"{path.name}: its tables list no {'observation' if parameters else 'parameter'}")
         equations = _equations(sections.get("prior information", empty), folder)
         _require_distinct((row, "parnme") for row in parameters)
         _require_distinct([*((row, "obsnme") for row in observations), *((row, "pilbl") for row in equations)])

@@ -103,10 +103,11 @@ def _text(path: Path) -> list[str]:
 def _table(folder: Path, line: Line, key: str, aliases: Mapping[str, str]) -> Iterator[Row]:
     name, *words = line.words
     options = {word.lower(): value for word, value in zip(words[::2], words[1::2], strict=False)}
-    separator, missing = options.get("sep", ","), options.get("missing_values", "").lower()
+    texts = _text(existing(folder, name.replace("\\", "/")))
+    usual = max(",;\t", key=next(filter(str.strip, texts), "").count)  # as spreadsheets save it
+    separator, missing = options.get("sep", usual), options.get("missing_values", "").lower()
     if len(words) % 2 or len(separator) != 1:
         raise ProblemError(f"{line.place}: give a file and then pairs, as in 'heads.dat sep w missing_values nan'")
-    texts = _text(existing(folder, name.replace("\\", "/")))
     try:
         cells = [*map(str.split, texts)] if separator in "wW" else [*csv.reader(texts, delimiter=separator)]
     except csv.Error as error:
@@ -116,7 +117,7 @@ def _table(folder: Path, line: Line, key: str, aliases: Mapping[str, str]) -> It
     ]
     header = [aliases.get(title.lower(), title.lower()) for title in (rows[0][1] if rows else ())]
     if key not in header:
-        advice = f"If no comma separates them, say what does in {line.place}, as in 'sep ;' or 'sep w'."
+        advice = f"If no comma separates them, say what does in {line.place}, as in 'sep w'."
         raise ProblemError(
             f"{name} has no column {key}. {suggestion(key, header, 'columns') * (len(header) > 1) or advice}"
         )
