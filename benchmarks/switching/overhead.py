@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dfo_dist.simulators import PestCase
+from dfo_dist.simulators.pest import PestCase
 
 OBSERVATIONS, PARAMETERS, REPEATS = 10_000, 1_000, 15
 LAYOUTS = {  # the numbers on a line, its format, and the instruction for the k-th of them

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.switching.aquifer import write_case
 from benchmarks.switching.pestpp import run_glm
-from dfo_dist.simulators import PestCase
+from dfo_dist.simulators.pest import PestCase
 
 WORKERS = (8, 32)
 CASES = ((2, 0), (3, 1), (4, 2), (6, 3))  # zones along a side, and the seed of the truth

@@ -30,8 +30,9 @@ from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.programs import EvaluationFailed, named_cpus, surroundings, workspace
 from dfo_dist.runtime.programs.watchdog import own_guard
 from dfo_dist.runtime.record.accounts import duration
-from dfo_dist.simulators import Parameter, PestCase, Simulation
+from dfo_dist.simulators import Parameter, Simulation
 from dfo_dist.simulators.external import External
+from dfo_dist.simulators.pest import PestCase
 from dfo_dist.simulators.workspace import KEPT_SIGN
 
 WIDE = 200  # columns, when the output is no terminal

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from dfo_dist.problem import Array
-from dfo_dist.simulators import PestCase
+from dfo_dist.simulators.pest import PestCase
 
 Rows = tuple[tuple[str, ...], list[list[str]]]  # a header, and what stands under it
 _KINDS = ("log", "none", "tied", "fixed")

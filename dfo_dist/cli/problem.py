@@ -17,9 +17,10 @@ from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
 from dfo_dist.methods.solver import Solver
 from dfo_dist.runtime.api import simulation_options
 from dfo_dist.runtime.options import Options
-from dfo_dist.simulators import Function, Output, Parameter, PestCase, ProblemError, Simulation, Simulator
+from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
 from dfo_dist.simulators.parameters import Normal, Tied
+from dfo_dist.simulators.pest import PestCase
 
 MOST_FAULTS = 10
 SYNONYMS = {  # what other optimizers call our keys

@@ -1,11 +1,10 @@
-"""An external program, a PEST set-up, or a Python function with named parameters, as an objective."""
+"""An external program, or a Python function with named parameters, as an objective."""
 
 from dfo_dist.simulators.errors import ProblemError
 from dfo_dist.simulators.function import Function
 from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
-from dfo_dist.simulators.pest import PestCase
 from dfo_dist.simulators.program import Simulator
 from dfo_dist.simulators.simulation import Simulation
 
-__all__ = ["Function", "Output", "Parameter", "PestCase", "ProblemError", "Simulation", "Simulator"]
+__all__ = ["Function", "Output", "Parameter", "ProblemError", "Simulation", "Simulator"]

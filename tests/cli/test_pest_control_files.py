@@ -11,7 +11,7 @@ from scipy.optimize import brentq, least_squares
 
 import dfo_dist
 from dfo_dist.runtime.programs import EvaluationFailed
-from dfo_dist.simulators import PestCase
+from dfo_dist.simulators.pest import PestCase
 
 pytestmark = pytest.mark.filterwarnings("ignore:::pyemu.*")
 INLINE = {"executor": "inline", "workers": 4, "progress": False}

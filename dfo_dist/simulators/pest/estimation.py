@@ -104,7 +104,11 @@ class Estimation:
             result = self._fit(regularisation.weights(factor), options)
             if not result.success or not left or (following := regularisation.next_factor(result, factor)) is None:
                 break
-            log.info("%s", regularisation.remark(result, factor))
+            log.info(
+                "The measurement phi is %g, so the weight factor becomes %g.",
+                regularisation.measurement(result),
+                following,
+            )
             factor = following
             if result.run_dir:
                 Path(result.run_dir, FACTOR_FILE).write_text(f"{factor!r}\n")
