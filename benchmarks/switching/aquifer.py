@@ -35,7 +35,7 @@ def write_case(folder: Path, zones_a_side: int, seed: int) -> Path:
     case.model_command = COMMANDS
     case.control_data.noptmax = 50
     _observe(case, folder / "case", rng)
-    case.write(str(path := folder / "case" / "valley.pst"), version=2)
+    case.write(str(path := folder / "case" / "valley.pst"))
     return path
 
 

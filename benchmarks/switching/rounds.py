@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.problems.simulations.tools import package
 from benchmarks.switching.aquifer import write_case
 from benchmarks.switching.pestpp import run_glm
 from dfo_dist.simulators.pest import PestCase
@@ -16,11 +17,9 @@ from dfo_dist.simulators.pest import PestCase
 WORKERS = (8, 32)
 CASES = ((2, 0), (3, 1), (4, 2), (6, 3))  # zones along a side, and the seed of the truth
 # What a user who counts rounds would set: stop after one iteration that gains little, never switch to central
-# differences, allow long steps, and try as many as fill a round.
-TUNED = (
-    "phiredstp 0.01\nnphistp 2\nnphinored 1\nnoptswitch 50\nfacparmax 10\nrelparmax 10\n"
-    "lambdas 0.01,1,10,100,1000,100000\nlambda_scale_fac 1\nuncertainty false\n"
-)
+# differences, and try as many steps as fill a round.
+TUNED = {"phiredstp": 0.01, "nphistp": 2, "nphinored": 1, "noptswitch": 50}
+TUNED_OPTIONS = {"lambdas": "0.01,1,10,100,1000,100000", "lambda_scale_fac": 1, "uncertainty": False}
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,9 @@ def _row(*cells: object) -> None:
 
 
 def _tuned(control: Path) -> Path:
-    (tuned := control.with_name("tuned.pst")).write_text(
-        control.read_text().replace("keyword\n", f"keyword\n{TUNED}", 1)
-    )
+    case = package("pyemu").Pst(str(control))
+    for name, value in TUNED.items():
+        setattr(case.control_data, name, value)
+    case.pestpp_options |= TUNED_OPTIONS
+    case.write(str(tuned := control.with_name("tuned.pst")))
     return tuned

@@ -66,6 +66,7 @@ class _Simulation(_Table):
     complete: str = ""
     markers: list[str] = []
     dakota: bool | Literal["aprepro", "json"] = False
+    analysis_components: list[str] = []
     function: str | None = None
     least_squares: bool = False
 

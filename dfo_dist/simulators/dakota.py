@@ -29,7 +29,14 @@ def complete_command(command: Sequence[str]) -> list[str]:
     return words if placed else [*words, PARAMETERS, RESULTS]
 
 
-def parameters_file(values: Values, responses: Sequence[str], number: int, form: bool | str) -> bytes:
+def parameters_file(
+    values: Values,
+    responses: Sequence[str],
+    number: int,
+    form: bool | str,
+    driver: str = "",
+    components: Sequence[str] = (),
+) -> bytes:
     """A request for every response's value, and for no derivatives. `form` is "aprepro", "json" or else standard."""
     aprepro = form == "aprepro"
     continuous = {i: name for i, (name, value) in enumerate(values.items(), start=1) if isinstance(value, float)}
@@ -38,8 +45,9 @@ def parameters_file(values: Values, responses: Sequence[str], number: int, form:
             "variables": [{"label": name, "value": value} for name, value in values.items()],
             "responses": [{"label": name, "active_set": 1} for name in responses],
             "derivative_variables": list(continuous),
+            "analysis_components": [{"driver": driver, "component": component} for component in components],
         }
-        return json.dumps(document | {"analysis_components": [], "eval_id": str(number), "metadata": []}).encode()
+        return json.dumps(document | {"eval_id": str(number), "metadata": []}).encode()
 
     def tag(name: str) -> str:
         return _APREPRO_TAGS[name] if aprepro else name
@@ -56,7 +64,8 @@ def parameters_file(values: Values, responses: Sequence[str], number: int, form:
         *((1, f"ASV_{i}:{name}") for i, name in enumerate(responses, start=1)),
         (len(continuous), tag("derivative_variables")),
         *((place, f"DVV_{i}:{name}") for i, (place, name) in enumerate(continuous.items(), start=1)),
-        (0, tag("analysis_components")),
+        (len(components), tag("analysis_components")),
+        *((spelt(component), f"AC_{i}:{driver}") for i, component in enumerate(components, start=1)),
         (number, tag("eval_id")),
         (0, tag("metadata")),
     ]

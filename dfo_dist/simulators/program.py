@@ -49,6 +49,7 @@ class Simulator(External):
         complete: str | None = None,
         markers: Sequence[str] = ("{{", "}}"),
         dakota: bool | Literal["aprepro", "json"] | None = None,
+        analysis_components: Sequence[str] = (),
         folder: str | os.PathLike[str] = ".",
     ) -> None:
         home = Path(os.path.abspath(folder))
@@ -58,7 +59,11 @@ class Simulator(External):
         if dakota is None:
             dakota = dakota_files.PARAMETERS in command and not templates
         self._dakota, self._exit_codes = dakota, exit_codes
-        self._home = home
+        self._home, self._driver = home, " ".join(command)
+        with under("simulation", "analysis_components"):
+            self._components = words(analysis_components, '["mesh.exo"]')
+            if self._components and not dakota:
+                raise ProblemError("these are for a Dakota driver, so set dakota = true")
         readers, goal = read_outputs(
             records(Output, "outputs", outputs or ({"obj_fn": Output()} if dakota else {})), home
         )
@@ -111,7 +116,8 @@ class Simulator(External):
         command, env = self._deck.command_line(values), self._deck.environment(values)
         if self._dakota:
             number = random.SystemRandom().randrange(1, 1 << 31)  # drivers use it to keep their files apart
-            text = dakota_files.parameters_file(values, self._responses, number, self._dakota)
+            request = values, self._responses, number, self._dakota, self._driver, self._components
+            text = dakota_files.parameters_file(*request)
             (directory / dakota_files.PARAMETERS).write_bytes(text)
             path = [str(directory), str(self._home), env.get("PATH", os.environ.get("PATH", os.defpath))]
             env |= dakota_files.ENVIRONMENT | {"PATH": os.pathsep.join(path)}

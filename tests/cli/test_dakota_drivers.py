@@ -77,6 +77,11 @@ def test_the_results_decide_and_not_the_exit_status(write, tmp_path, script, key
             simulator([1])
 
 
+def test_analysis_components(write, tmp_path):
+    write("driver", '#!/bin/sh\nawk \'$2 == "AC_2:./driver" { print $1 }\' "$1" > "$2"\n')
+    assert _driven(tmp_path, "./driver", analysis_components=["mesh", "20"])([1]) == 20
+
+
 def test_a_driver_that_speaks_json(write, tmp_path):
     write(
         "driver.py",
