@@ -102,7 +102,7 @@ class _Call:
     ) -> "_Call":
         given: dict[str, Any] = {}
         for name, value in (*keywords.items(), *options.items()):
-            if value is None and name not in ("seed", "ftol", "xtol", "gtol"):
+            if value is None and name in ("method", "constraints", "tol", "callback", *_RENAMED, *_STEERING):
                 continue
             if (ours := _RENAMED.get(name, name)) in given:
                 raise TypeError(f"{name} is given twice" + f", once as {ours} or by another name" * (ours != name))
@@ -156,7 +156,7 @@ class _Call:
         gain = max(*gains or [tol or stated["xtol"] ** 2], EPSILON)
         wanted = {"ftol": gain, "xtol": stated.get("xtol", tol), "tolerance": stated.get("gtol", gain**0.5)}
         kind = SETTINGS.get(given.get("method", ""), SETTINGS["trust-region"])
-        if isinstance(settings := given.get("settings", kind()), kind):  # another is refused later
+        if isinstance(settings := given.get("settings") or kind(), kind):  # another is refused later
             changes = {name: min(value, LOOSEST) for name, value in wanted.items() if value and hasattr(kind, name)}
             given["settings"] = replace(settings, **changes)
 

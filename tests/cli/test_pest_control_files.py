@@ -146,6 +146,18 @@ def test_new_weights_and_equations_reuse_the_simulations(control, tmp_path):
     assert dfo_dist.load(folder).cost == pytest.approx(second.cost, rel=1e-3)
 
 
+def test_the_command_line_gives_what_a_control_file_cannot(control, dfo, tmp_path):
+    run = "run", control(("model.sh", "sleep 0.05; model.sh")), "--json", "--executor", "inline", "--run-dir"
+    assert json.loads(dfo(*run, tmp_path / "slow", "--timeout", 0.01).stdout)["reason"] == "objective_failed"
+    path = control()
+    first = json.loads(dfo(*run, tmp_path / "first").stdout)
+    path.write_text(
+        path.read_text().replace("factor 2 0.1", "factor 3 0.1").replace("factor 0.5 0.4", "factor 0.75 0.4")
+    )
+    second = json.loads(dfo(*run, tmp_path / "second", "--warm-start", tmp_path / "first", "--cpus", 2).stdout)
+    assert second["cost"] == pytest.approx(first["cost"], rel=1e-3) and second["nfev"] < first["nfev"]
+
+
 def test_the_second_version_with_external_tables(control, dfo, write):
     expected = phi_of(dfo("check", control()))
     write(
