@@ -22,7 +22,8 @@ def write_case(folder: Path, zones_a_side: int, seed: int) -> Path:
     )
     model = folder / "model"
     _write_model(model)
-    builder = pyemu.utils.PstFrom(model, folder / "case", remove_existing=True, echo=False)
+    with chdir(folder):  # where it opens its log
+        builder = pyemu.utils.PstFrom(model, folder / "case", remove_existing=True, echo=False)
     for name, areas in ("k", zones), ("sy", 0 * zones + 1), ("recharge", 0 * zones + 1):
         start = float(np.loadtxt(model / f"{name}.txt")[0, 0])
         spread = 30 if name == "k" else 4
