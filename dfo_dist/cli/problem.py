@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, create_model
 
-from dfo_dist.cli.source import Source
+from dfo_dist.cli.source import Source, is_control_file
 from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
 from dfo_dist.methods.solver import Solver
 from dfo_dist.runtime.api import simulation_options
@@ -20,6 +20,7 @@ from dfo_dist.runtime.options import Options
 from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
 from dfo_dist.simulators.parameters import Normal, Tied
+from dfo_dist.simulators.pest import PestCase
 
 MOST_FAULTS = 10
 SYNONYMS = {  # what other optimizers call our keys
@@ -56,6 +57,7 @@ class _Table(BaseModel):
 class _Simulation(_Table):
     command: list[str] | None = None
     templates: dict[str, str] = {}
+    instructions: dict[str, str] = {}
     files: list[str] = []
     links: list[str] = []
     stdin: str = ""
@@ -63,7 +65,8 @@ class _Simulation(_Table):
     exit_codes: list[int] = []
     complete: str = ""
     markers: list[str] = []
-    dakota: bool | Literal["aprepro"] = False
+    dakota: bool | Literal["aprepro", "json"] = False
+    analysis_components: list[str] = []
     function: str | None = None
     least_squares: bool = False
 
@@ -105,6 +108,10 @@ class Problem:
     @classmethod
     def read(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> "Problem":
         source = Source.read(path)
+        if is_control_file(path):
+            case = PestCase(path)
+            defaults = {"run_dir": recorded_in(source), "timeout": case.estimation().timeout}
+            return cls(source, case.path.parent, case, defaults | dict(overrides or {}))
         folder, tables = Path(os.path.abspath(path)).parent, _validated(source)
         run_dir = recorded_in(source)
         with _located(source), chdir(folder):  # a function's module may read files as it loads
@@ -202,6 +209,6 @@ def _explain(fault: Any, key: Key) -> str:
     if key == ("simulation", "command") and isinstance(given, str):
         with suppress(ValueError):
             return f"no shell reads the command, so give its words as a list: {json.dumps(shlex.split(given))}"
-    if key[:2] == ("simulation", "templates") and isinstance(given, dict):
+    if key[:2] in (("simulation", "templates"), ("simulation", "instructions")) and isinstance(given, dict):
         return 'put both file names in quotes, as in "deck.in" = "deck"'
     return f"expected {expected}, not {shorten(json.dumps(given, ensure_ascii=False))}"
