@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from dfo_dist.methods.result import Result
     from dfo_dist.methods.status import Status
     from dfo_dist.methods.trust_region import TrustRegionSettings
-    from dfo_dist.runtime.api import load
+    from dfo_dist.runtime.api import load, minimax
     from dfo_dist.runtime.curves import curve_fit
     from dfo_dist.runtime.scipy_calls import least_squares, minimize
 
@@ -24,6 +24,7 @@ _HOMES = {
     "curve_fit": "runtime.curves",
     "least_squares": "runtime.scipy_calls",
     "load": "runtime.api",
+    "minimax": "runtime.api",
     "minimize": "runtime.scipy_calls",
     "report": "cli.report",
 }

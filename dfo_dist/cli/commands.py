@@ -20,6 +20,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dfo_dist.cli import Exit, pest, summary
+from dfo_dist.cli.limits import allowed
 from dfo_dist.cli.problem import Problem, recorded_in
 from dfo_dist.cli.source import Source
 from dfo_dist.methods.result import Result
@@ -66,9 +67,13 @@ def check(path: Path, keep: Path | None) -> Exit:
         ("output", "value", "target", ""),
         [_output_cells(simulation, name, value, matches.get(name, 1)) for name, value in values.items()],
     )
+    if (linear := simulation.space.linear) is not None:
+        rows = zip(linear.names, linear.matrix @ simulation.x0, linear.lower, linear.upper, strict=True)
+        _table(("constraint", "value", "allowed"), [[name, f"{x:.8g}", allowed(*sides)] for name, x, *sides in rows])
     if simulation.least_squares:
         _, goal = simulation_options(simulation, problem.options).pose(simulation.space, simulation.goal)
         raw = np.concatenate(list(values.values()))
+        goal = goal.plain.sized(tuple(map(np.size, values.values())))
         cost, prior = goal.report(goal.value(simulation.x0, raw)), " and a prior" * (goal.prior is not None)
         _say(f"Least squares with {goal.terms(raw).size} residuals{prior}; the cost at the start is {cost:.8g}.")
     if isinstance(simulation, External):
@@ -151,6 +156,8 @@ def _parameter_cells(name: str, start: str | None, parameter: Parameter) -> list
     mean = prior and (parameter.start if prior.mean is None else prior.mean)
     notes = (
         "log" * parameter.log,
+        "integer" * parameter.integer,
+        f"one of {len(parameter.values)} values" if parameter.values else "",
         f"prior {mean:g}, with sigma {prior.sigma:g}" + " in the natural logarithm" * parameter.log if prior else "",
         f"tied to {tied.to}" if tied else "",
     )
@@ -169,7 +176,9 @@ def _output_cells(simulation: Simulation, name: str, values: Array, matches: int
     )
     notes = (
         str(reader.observations or ""),
-        roles[series.used],
+        roles[series.used] * (series.used or not series.limited),
+        f"its {'least' if reader.output.maximize else 'largest'} of {values.size} values counts" * series.peak,
+        "" if reader.limits is None else _limit_note(values, reader.limits),
         "compared as logarithms" * series.log,
         f"group {series.group}" * (series.group != name),
         f"the last of {matches} matches" if matches > values.size else "",
@@ -180,6 +189,14 @@ def _output_cells(simulation: Simulation, name: str, values: Array, matches: int
         "" if reader.targets is None else _brief(reader.targets),
         "; ".join(filter(None, notes)),
     ]
+
+
+def _limit_note(values: Array, limits: Array) -> str:
+    stated = allowed(*limits[:, 0]) if limits.shape[1] == 1 else "limited"
+    broken = int(((values < limits[0]) | (values > limits[1])).sum())
+    if values.size == 1:
+        return stated + ", which the start breaks" * broken
+    return f"{values.size:,} values {stated}" + f", of which the start breaks {broken:,}" * bool(broken)
 
 
 def _brief(values: Array) -> str:

@@ -17,7 +17,7 @@ from dfo_dist.methods.choice import OTHER_SPELLINGS, SETTINGS
 from dfo_dist.methods.solver import Solver
 from dfo_dist.runtime.api import simulation_options
 from dfo_dist.runtime.options import Options
-from dfo_dist.simulators import Function, Output, Parameter, ProblemError, Simulation, Simulator
+from dfo_dist.simulators import Constraint, Function, Output, Parameter, ProblemError, Simulation, Simulator
 from dfo_dist.simulators.errors import Key, shorten, suggestion
 from dfo_dist.simulators.parameters import Normal, Tied
 from dfo_dist.simulators.pest import PestCase
@@ -27,6 +27,9 @@ SYNONYMS = {  # what other optimizers call our keys
     "start": ("initial", "initial_point", "init", "x0", "guess"),
     "lower": ("min", "minimum", "lb", "lower_bounds", "bounds"),
     "upper": ("max", "maximum", "ub", "upper_bounds"),
+    "equals": ("equal", "eq", "equality"),
+    "integer": ("int", "integrality", "type"),
+    "values": ("choices", "levels", "catalogue", "elements"),
     "sigma": ("sd", "std", "stdev", "stddev", "error"),
     "mean": ("mu",),
     "to": ("parent", "with"),
@@ -82,6 +85,7 @@ class _File(_Table):
     simulation: _Simulation
     parameters: dict[str, Parameter]
     outputs: dict[str, Output] = {}
+    constraints: dict[str, Constraint] = {}
     run: _Run = _Run()
 
 
@@ -90,6 +94,7 @@ _KEYS = {
     "simulation": list(_Simulation.model_fields),
     "parameters": [field.name for field in fields(Parameter)],
     "outputs": [field.name for field in fields(Output)],
+    "constraints": [field.name for field in fields(Constraint)],
     "prior": [field.name for field in fields(Normal)],
     "tied": [field.name for field in fields(Tied)],
     "run": list(_Run.model_fields),
@@ -156,7 +161,9 @@ def _simulation(tables: _File, folder: Path) -> Simulation:
     for key in keys:
         if (key in ("function", "least_squares")) != (kind is Function):
             raise ProblemError(f"this applies only to a {other}", "simulation", key)
-    return kind(**keys, parameters=tables.parameters, outputs=tables.outputs, folder=folder)
+    return kind(
+        **keys, parameters=tables.parameters, outputs=tables.outputs, constraints=tables.constraints, folder=folder
+    )
 
 
 def _settings(table: dict[str, Any], method: str | None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from dfo_dist.cli.limits import LIMIT_HEADER, limit_rows
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.problem import Array
@@ -122,7 +123,7 @@ class Breakdown:
         self.others: list[Output] = []
         self.shares: list[Share] = []
         if "problem" in result and np.isfinite(result.fun).all():
-            self._data = replace(result.problem.goal, prior=None)
+            self._data = replace(result.problem.goal.plain, prior=None)
             self._read_outputs()
             self.shares = sorted(self._shares() if self.is_fit else (), key=lambda share: -share.cost)
         self.total = sum(share.cost for share in self.shares)
@@ -138,9 +139,9 @@ class Breakdown:
         for each in result.problem.series:
             values = np.array(result.outputs.get(each.name, np.nan), dtype=float) + np.zeros(len(each.keys))
             errors = np.array(known.get(each.name, np.nan), dtype=float) + np.zeros(values.size)
-            if not each.used:
+            if not (each.used or each.limited):
                 self.others.append(Output(each, values, errors, np.empty(0), 0.0))
-            elif self.is_fit:
+            elif self.is_fit and each.used:
                 residuals, place = np.asarray(result.fun[place : place + values.size]), place + values.size
                 self.fitted.append(Output(each, values, errors, residuals, self._cost(residuals)))
 
@@ -197,6 +198,8 @@ def objective_name(result: Result) -> str:
     chosen = [
         each.name if each.weights[0] == problem.goal.sign else f"-{each.name}" for each in problem.series if each.used
     ]
+    if problem.goal.outputs and problem.goal.outputs.peak:
+        return f"{'largest' if problem.goal.sign > 0 else 'least'} {chosen[0]}"
     return chosen[0] if chosen else problem.metadata.get("objective") or "fun"
 
 
@@ -265,7 +268,9 @@ def output_tables(result: Result) -> list[tuple[tuple[str, ...], list[list[str]]
         kept, rest = foremost(outputs, TERMINAL_ROWS, importance)
         return header, [*map(cells, kept), *[Rest(len(rest), header, sum(map(by_cost, rest))).cells()] * bool(rest)]
 
+    limits, others = foremost(limit_rows(result), TERMINAL_ROWS, lambda each: each.urgency)
     tables = [
+        (LIMIT_HEADER, [each.cells for each in limits] + [Rest(len(others), LIMIT_HEADER).cells()] * bool(others)),
         table(FIT_HEADER, parts.fitted, by_cost, Output.fit_cells),
         (SHARE_HEADER, [share.cells(parts.total) for share in largest(parts.shares, TERMINAL_ROWS) if parts.grouped]),
         table(parts.forecast_header, parts.others, forecasts_first, lambda each: each.forecast_cells(parts.is_fit)),
@@ -286,7 +291,7 @@ def _span(values: Array, spec: str) -> str:
 
 
 def _loss(result: Result) -> str:
-    if "problem" not in result or not isinstance(goal := result.problem.goal, RobustFit):
+    if "problem" not in result or not isinstance(goal := result.problem.goal.plain, RobustFit):
         return ""
     name = result.problem.options["loss"]
     return f"{name if isinstance(name, str) else 'your own function'}, with f_scale = {goal.f_scale:g}"
@@ -299,6 +304,7 @@ def facts(result: Result) -> dict[str, str]:
     errors = result.history["error"].drop_null() if result.nfail and timing else []
     rows = {
         "objective": f"{objective_name(result)} = {value:.10g}{noise}" if math.isfinite(value) else "",
+        "violation": f"{result.maxcv:.3g}" if result.get("violated") else "",
         "prior": "".join(f"{share.cost:.4g} of that cost" for share in _prior_share(result)),
         "loss": _loss(result),
         "evaluations": f"{result.nfev:,} in {result.rounds:,} rounds"
@@ -335,6 +341,7 @@ def as_json(result: Result) -> dict[str, Any]:
         document["covariance"] = None if covariance is None else dict(zip(names, map(named, covariance), strict=True))
         document["output_errors"] = result.get("output_errors")
     document["outputs"] = result.outputs or ({} if "cost" in result else {objective_name(result): result.fun})
+    document |= {key: result[key] for key in ("maxcv", "margins", "multipliers", "violated") if key in result}
     document["ignored"] = [names[i] for i in result.ignored]
     document["minima"] = [{"x": named(x), "value": value} for x, value in result.minima]
     return _plain(document | {key: result.get(key) for key in ("timing", "trainer", "run_dir", "alive")})

@@ -69,7 +69,7 @@ def goal_with(constraints: list[Constraint], least_squares: bool, minimax: bool)
 
 def joined(parts: list[Any]) -> tuple[Array, tuple[int, ...]]:
     """The objective's values and the constraints', end to end; and how many each has."""
-    if any(part is None or np.iscomplexobj(part) or not np.size(part) for part in parts):
+    if any(np.asarray(part).dtype.kind not in "biuf" or not np.size(part) for part in parts):
         raise ValueError(f"the objective and the constraints must return real numbers, not {parts!r}")
     return np.concatenate([np.ravel(part) for part in parts], dtype=float), tuple(map(np.size, parts))
 

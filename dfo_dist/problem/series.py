@@ -81,12 +81,14 @@ class Outputs:
 
     def sized(self, sizes: tuple[int, ...]) -> "Outputs":
         """With these numbers of values, where they were not known. Zero leaves one unknown."""
+        if sizes == tuple(len(each.keys) for each in self.series):
+            return self
         series = []
         for each, size in zip(self.series, sizes, strict=True):
             if each.keys and size != len(each.keys):
                 raise ValueError(f"{each.name} has {size} values, where {len(each.keys)} are expected")
             series.append(each if each.keys else replace(each, keys=[[place] for place in range(size)]))
-        return Outputs(tuple(series)) if self.unsized else self
+        return Outputs(tuple(series))
 
     def terms(self, raw: Array) -> Array:
         weights, targets, log = self._columns

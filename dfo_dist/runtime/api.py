@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
+from dfo_dist.problem import Array
 from dfo_dist.problem.arguments import read_space
-from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.constraints import Constraint, constrained, goal_with, joined, read_constraints, read_integrality
+from dfo_dist.problem.goal import Goal
 from dfo_dist.problem.space import Space
 from dfo_dist.runtime import log
-from dfo_dist.runtime.executors.worker import Described, Objective
+from dfo_dist.runtime.executors.worker import Described, Objective, Reading
 from dfo_dist.runtime.options import Options
+from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.runtime.record import complete
 from dfo_dist.runtime.record.folder import Folder
 from dfo_dist.runtime.running import run
@@ -29,6 +33,11 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
     ----------
     bounds
         A `scipy.optimize.Bounds`, or one (lower, upper) pair for each variable.
+    constraints
+        SciPy's `NonlinearConstraint`, `LinearConstraint` and dicts, or a list of them. A linear one is never crossed.
+        The others' functions are called after `fun`, in the same task. See docs/constraints.md.
+    integrality
+        1 for each variable that takes whole numbers, and 0 for the others.
     workers
         The most evaluations in flight. By default, what the cluster can hold as it grows and shrinks.
     max_evals, max_time, target
@@ -55,9 +64,15 @@ def minimize(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: 
     progress
         Whether to show live progress. By default it is shown in a terminal or a notebook.
     """
-    if options.pop("constraints", None):
-        raise ValueError("constraints are not supported; only bounds are")
-    return _run(fun, x0, args, {}, bounds, Goal(), options)
+    return _run(fun, x0, args, {}, bounds, options)
+
+
+def minimax(fun: Callable[..., Any], x0: ArrayLike, args: Any = (), *, bounds: Any = None, **options: Any) -> Result:
+    """Minimise the largest entry of the vector `fun(x, *args)`. The options are those of `minimize`.
+
+    The result's `fun` is that entry, and `outputs["fun"]` is the vector.
+    """
+    return _run(fun, x0, args, {}, bounds, options, peak=True)
 
 
 def least_squares(
@@ -76,7 +91,7 @@ def least_squares(
     `cost` then includes it, and the residuals must be in standard deviations. The other options are `minimize`'s.
     """
     args = tuple(args) if isinstance(args, list) else args  # SciPy unpacks a list here, but not in `minimize`
-    return _run(fun, x0, args, dict(kwargs or {}), bounds, Fit(), options)
+    return _run(fun, x0, args, dict(kwargs or {}), bounds, options, squares=True)
 
 
 def load(run_dir: str | os.PathLike[str]) -> Result:
@@ -109,13 +124,36 @@ def simulation_options(simulation: Described, options: dict[str, Any]) -> Option
     return Options.read(options if simulation.prior is None else options | {"prior": simulation.prior})
 
 
-def _run(function: Any, x0: Any, args: Any, kwargs: dict[str, Any], bounds: Any, goal: Goal, options: Any) -> Result:
+def _run(
+    function: Any, x0: Any, args: Any, kwargs: Any, bounds: Any, options: Any, squares: bool = False, peak: bool = False
+) -> Result:
     if not callable(function):
         raise TypeError(f"the objective must be callable, not {function!r}")
     names, quantize, metadata = (getattr(function, name, None) for name in ("names", "quantize", "metadata"))
-    space, args = read_space(x0, bounds, goal.squares, names, quantize), args if isinstance(args, tuple) else (args,)
-    if isinstance(function, Described) and function.goal.squares == goal.squares and space.names == names:
-        log_ = function.space.log & (function.prior is not None)  # it says what a prior's sigma means
-        space = replace(function.space, x0=space.x0, limits=space.limits, log=log_)
-        return optimize(function, space, replace(function.goal, sign=1.0), options)
-    return run(Objective(function, args, kwargs, goal), space, Options.read(options), metadata)
+    space, args = read_space(x0, bounds, squares, names, quantize), args if isinstance(args, tuple) else (args,)
+    simulated, linear = read_constraints(options.pop("constraints", None), space.x0.size)
+    levels = read_integrality(options.pop("integrality", None), space.x0.size)
+    if isinstance(function, Described):
+        own, named = function.space, function.goal.outputs
+        same = function.goal.squares == squares and space.names == names and bool(named and named.peak) == peak
+        if same and not (simulated or linear or levels):
+            log_ = own.log & (function.prior is not None)  # it says what a prior's sigma means
+            space = replace(own, x0=space.x0, limits=space.limits, log=log_, linear=None)
+            space = constrained(space, own.linear, own.levels)
+            return optimize(function, space, replace(function.goal, sign=1.0), options)
+        if own.linear or own.levels or (named and any(each.limited for each in named.series)):
+            raise ValueError("this simulation has limits or discrete parameters of its own: declare all of them in it")
+    goal = goal_with(simulated, squares, peak)
+    if goal.outputs is not None:
+        function, args, kwargs = _together, (function, args, kwargs, simulated), {}
+    return run(
+        Objective(function, args, kwargs, goal), constrained(space, linear, levels), Options.read(options), metadata
+    )
+
+
+def _together(x: Array, function: Any, args: Any, kwargs: Any, constraints: list[Constraint]) -> Any:
+    """The objective and then its constraints, unless it has failed."""
+    if (value := function(x.copy(), *args, **kwargs)) is None or not np.isfinite(value).all():
+        raise EvaluationFailed(f"The objective returned {value!r}.")
+    outputs, sizes = joined([np.array(value), *(np.array(each.function(x.copy(), *each.args)) for each in constraints)])
+    return Reading(outputs, None, sizes)

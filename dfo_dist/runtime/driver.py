@@ -11,7 +11,7 @@ from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import log
 from dfo_dist.runtime.checking import Reference
 from dfo_dist.runtime.executors.base import Evaluation, Executor, Fitted, Solved
-from dfo_dist.runtime.executors.worker import Outcome, Report, Trained
+from dfo_dist.runtime.executors.worker import WORST, Outcome, Rank, Report, Trained
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.pacing import Demand, Pace
 from dfo_dist.runtime.planner import Plan, Planner
@@ -46,10 +46,12 @@ class Driver:
         accounts = record.accounts
         self._deadline = executor.now() + (options.max_time or math.inf) - (accounts.wall - accounts.startup)
 
-    def verify(self, references: list[Reference], starts: list[Array]) -> list[Evaluation] | None:
+    def verify(
+        self, references: list[Reference], starts: list[Array], done: list[Evaluation]
+    ) -> list[Evaluation] | None:
         """Evaluate the `starts`, and recorded points again, and raise if those differ. None if the run is halted."""
-        done, round_ = list[Evaluation](), self._record.history.rounds
-        wanted = [(x, Purpose.START) for x in starts]
+        round_ = self._record.history.rounds + len(done)
+        wanted = [(x, Purpose.START) for x in starts if not any((x == each.x).all() for each in done)]
         while wanted := wanted + [
             (each.x, Purpose.CHECK) for each in references for _ in range(each.more_checks(done))
         ]:
@@ -64,7 +66,7 @@ class Driver:
         done: list[Evaluation] = []
         self._waiting = deque(Evaluation(x, purpose, round_, order) for order, (x, purpose) in enumerate(points))
         while (self._waiting or self._running) and self._interruption() is None:
-            self._dispatch(math.inf)
+            self._dispatch(WORST)
             for event in self._executor.wait(self._deadline):
                 if isinstance(event, Evaluation):
                     del self._running[event]
@@ -110,7 +112,7 @@ class Driver:
     def _slots(self) -> int:
         return min(self._executor.capacity(), self._workers or math.inf)  # type: ignore[return-value]
 
-    def _dispatch(self, lowest: float) -> None:
+    def _dispatch(self, lowest: Rank) -> None:
         history, slots = self._record.history, self._slots()
         while self._waiting and len(self._running) < slots:
             evaluation = self._waiting.popleft()

@@ -12,6 +12,7 @@ from scipy.optimize import OptimizeResult
 from dfo_dist.methods.diagnostics import EARLY_GRADIENTS
 from dfo_dist.methods.solver import Solver
 from dfo_dist.methods.status import Status
+from dfo_dist.problem.limits import Limited
 from dfo_dist.runtime import log
 from dfo_dist.runtime.executors.base import Evaluation
 from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Trained
@@ -40,6 +41,8 @@ class Planner:
 
     def tell(self, arrived: list[Evaluation]) -> None:
         informative = [evaluation for evaluation in arrived if evaluation.report.outcome not in UNINFORMATIVE]
+        for sizes in {e.report.sizes for e in informative if e.output is not None and e.report.sizes}:
+            self.solver.resize(sizes)
         if informative:
             self.solver.restore(np.array([e.x for e in informative]), [e.output for e in informative])
         self.solver.charge(len(arrived))
@@ -68,9 +71,11 @@ class Planner:
         x, value = solver.best
         try:
             if self._wants_result:
-                row, squares = solver.samples.best, solver.goal.squares
-                residuals = np.array([np.nan]) if row is None else solver.samples.outputs([row])[0]
+                row, squares = solver.samples.winner, solver.goal.squares
+                residuals = np.array([np.nan]) if row is None else solver.goal.own(solver.samples.outputs([row])[0])
                 values = {"fun": residuals, "cost": value} if squares else {"fun": value}
+                if row is not None and isinstance(solver.goal, Limited):
+                    values["maxcv"] = -solver.goal.margins(solver.samples.raw[row]).min(initial=0) + 0.0
                 counts = {"nfev": solver.nfev, "nit": solver.rounds, "rounds": solver.rounds}
                 self._callback(intermediate_result=OptimizeResult(x=x, **values, **counts))
             else:

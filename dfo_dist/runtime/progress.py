@@ -24,7 +24,9 @@ class Progress:
             return
         self._next = time.monotonic() + (REDRAW if self._redraws else LOG_LINE)
         history = record.history
-        best = f"{history.problem.goal.report(record.lowest):.8g}" if math.isfinite(record.lowest) else "none"
+        violation, value = record.lowest
+        best = f"{history.problem.goal.report(value):.8g}" if math.isfinite(value) else "none"
+        best += f" (infeasible by {violation:.3g})" * (0 < violation < math.inf)
         failed = f" ({history.failures} failed)" if history.failures else ""
         line = f"best {best} | {history.spent} evaluations{failed} | {busy}/{slots} workers busy | "
         line += duration(record.accounts.wall)

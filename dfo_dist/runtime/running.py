@@ -22,7 +22,7 @@ from dfo_dist.runtime.checking import Reference, references
 from dfo_dist.runtime.driver import Driver
 from dfo_dist.runtime.executors.base import Evaluation, Executor
 from dfo_dist.runtime.executors.local import FuturesExecutor, InlineExecutor
-from dfo_dist.runtime.executors.worker import Objective
+from dfo_dist.runtime.executors.worker import WORST, Objective
 from dfo_dist.runtime.options import Options
 from dfo_dist.runtime.planner import Planner
 from dfo_dist.runtime.progress import Progress
@@ -48,7 +48,7 @@ def run(
             lambda: [] if options.warm_start is None else read_warm_start(options.warm_start, problem, reread)
         )
         if folder is not None:
-            if not folder.path.exists():
+            if not folder.path.exists() and not problem.unsized:
                 given()  # so that a bad one leaves no folder behind
             cleanup.callback(folder.unlock)
             folder.lock()
@@ -57,9 +57,18 @@ def run(
         executor.skip(record.accounts.wall)
         result = None
         try:
+            planner, progress = Planner(solver, options.callback), Progress(options.progress)
+            driver, launch = Driver(planner, executor, record, options, progress), cache(executor.launch)
+            probes = []
+            if record.history.problem.unsized and (options.warm_start is not None or record.awaits_sizes):
+                launch()
+                probes = [_probe(driver, record)]
+            problem = record.history.problem
+            solver.resize(problem.sizes)
             recalled = _recall(solver, record, [] if record.history.rows else given())
             given.cache_clear()
-            result = _drive(Planner(solver, options.callback), *recalled, executor, record, options)
+            launch()
+            result = _drive(planner, driver, driver.verify(*recalled, probes), executor, record, options, progress)
         finally:
             record.close(result)
     return result
@@ -82,7 +91,7 @@ def _recall(solver: Solver, record: Record, warm_start: list[Evaluation]) -> tup
         return [], []
     before = np.zeros(len(worked)) if warm_start or not record.earlier else record.earlier.history.past().values
     answers = (past.points == (record.verdict.x if record.verdict else np.nan)).all(axis=1)
-    ranked = np.lexsort((before, past.values, ~answers, ~worked))[: worked.sum()]
+    ranked = np.lexsort((before, past.values, past.violations, ~answers, ~worked))[: worked.sum()]
     allowed, start = ranked[space.contains(past.points[ranked])], space.nearest(past.points[ranked[0]])
     if warm_start and not allowed.size:  # they could not be checked within the bounds, and would be of no use
         return [], [start]
@@ -94,19 +103,29 @@ def _recall(solver: Solver, record: Record, warm_start: list[Evaluation]) -> tup
     return references(past, allowed if allowed.size else ranked, history.problem, str(source)), [start] * fresh
 
 
+def _probe(driver: Driver, record: Record) -> Evaluation:
+    """Earlier evaluations cannot be read until one has shown how many values each output has."""
+    problem, earlier = record.history.problem, record.earlier.history if record.earlier else record.history
+    past = earlier.past()
+    best = past.points[np.lexsort((past.values, past.violations))[0]] if past.worked.any() else problem.x0
+    if not (probes := driver.evaluate([(problem.space.nearest(best), Purpose.CHECK)], earlier.rounds + 1)):
+        raise KeyboardInterrupt
+    if (sizes := probes[0].report.sizes) is None or probes[0].output is None:
+        raise ValueError(f"The evaluation that was to show the sizes of the outputs failed:\n{probes[0].report.error}")
+    record.pose(problem.sized(sizes))
+    return probes[0]
+
+
 def _drive(
     planner: Planner,
-    checked: list[Reference],
-    starts: list[Array],
+    driver: Driver,
+    checks: list[Evaluation] | None,
     executor: Executor,
     record: Record,
     options: Options,
+    progress: Progress,
 ) -> Result:
     solver, history, verdict = planner.solver, record.history, record.verdict
-    executor.launch()
-    progress = Progress(options.progress)
-    driver = Driver(planner, executor, record, options, progress)
-    checks = driver.verify(checked, starts)
     if checks is None:
         solver.stop(driver.status)
     else:
@@ -139,10 +158,13 @@ def _take_checks(checks: list[Evaluation], planner: Planner, record: Record) -> 
     best = solver.best[0] if record.verdict is None else record.verdict.x
     for check in [check for check in checks if np.array_equal(check.x, best) and check.output is not None][:1]:
         record.keep_best(check)
-    record.lowest = -np.inf
+    record.lowest = -np.inf, -np.inf
     for check in counted:
         record.add(check)
-    record.lowest = np.fmin.reduce(solver.samples.values, initial=np.inf)
+    record.lowest, row = WORST, solver.samples.winner
+    if row is not None:
+        value, violation, _ = record.history.problem.goal.judge(solver.samples.points[row], solver.samples.raw[row])
+        record.lowest = violation, value
 
 
 def _conclude(result: Result, executor: Executor, record: Record) -> Result:

@@ -185,7 +185,7 @@ def _takes(function: Any, /, *args: Any, **kwargs: Any) -> bool:
 
 def _with_gradient(result: Result) -> Result:
     """SciPy's other fields, from the modelled Jacobian."""
-    space, goal = result.problem.space, result.problem.goal
+    space, goal = result.problem.space, result.problem.goal.plain
     active = (result.x >= space.limits[1]).astype(int) - (result.x <= space.limits[0])
     gradient = np.full(result.x.size, np.nan)
     if np.isfinite(result.cost) and goal.prior is None:

@@ -11,7 +11,7 @@ import numpy as np
 from dfo_dist.problem import Array
 from dfo_dist.runtime.executors import worker
 from dfo_dist.runtime.executors.base import Evaluation, Event, Executor, Fit, Fitted, Needs, Solved, timed
-from dfo_dist.runtime.executors.worker import Objective, Outcome, Report
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Rank, Report
 from dfo_dist.surrogates import TrainingJob
 
 Charge = float | Literal["measured"]
@@ -76,7 +76,7 @@ class SimulatedExecutor(Executor):
     def capacity(self) -> int:
         return self._size - len(self._down)
 
-    def submit(self, evaluation: Evaluation, best: float) -> None:
+    def submit(self, evaluation: Evaluation, best: Rank) -> None:
         seconds = self._duration(evaluation.x) if callable(self._duration) else self._duration
         report, limit = worker.call(self._objective, evaluation.x), self._objective.timeout
         if limit is not None and seconds >= limit:

@@ -32,7 +32,10 @@ def read_warm_start(source: Any, problem: Problem, reread: Reread | None) -> lis
         order = slice(None) if earlier is None else _order(earlier, problem)
         if earlier is not None and earlier.series and problem.series:
             return _reread(
-                History(earlier, source["history"].drop_columns("residuals").to_batches()), problem, order, reread
+                History(earlier, source["history"].select(History(earlier).schema.names).to_batches()),
+                problem,
+                order,
+                reread,
             )
         points, outputs = source if isinstance(source, tuple | list) else _columns(source, problem)
         points = np.array(points, dtype=float).reshape(len(outputs), -1) if len(outputs) else np.empty((0, 1))
@@ -45,7 +48,12 @@ def read_warm_start(source: Any, problem: Problem, reread: Reread | None) -> lis
         ) from None
     if len(points) and points.shape[1] != problem.x0.size:
         raise ValueError(f"the points of warm_start have {points.shape[1]} variables, but x0 has {problem.x0.size}")
-    return [_given(x[order], judge(raw, x[order], problem.goal)) for x, raw in zip(points, outputs, strict=True)]
+    given = [_given(x[order], judge(raw, x[order], problem.goal.plain)) for x, raw in zip(points, outputs, strict=True)]
+    if any(each.limited or each.peak for each in problem.series):
+        given.sort(key=lambda each: np.nan_to_num(each.report.value, nan=np.inf))
+        for each in given:
+            each.report.value, each.report.violation, _ = problem.goal.judge(each.x, each.output)
+    return given
 
 
 def _order(earlier: Problem, problem: Problem) -> list[int] | slice:
@@ -69,8 +77,8 @@ def _reread(history: History, problem: Problem, order: Any, reread: Reread | Non
     reports = [
         Report(Outcome.FAILED, "It failed in the run that it was given from.")
         if raw is None
-        else Report(Outcome.OK, None, raw, value, tables[row].as_py())
-        for row, raw, value in zip(past.rows, past.outputs, past.values, strict=True)
+        else Report(Outcome.OK, None, raw, value, tables[row].as_py(), violation=violation)
+        for row, raw, value, violation in zip(past.rows, past.outputs, past.values, past.violations, strict=True)
     ]
     rows = np.argsort(before, kind="stable") if np.isnan(past.values).all() else np.arange(len(reports))
     return [_given(past.points[row], reports[row]) for row in rows.tolist()]

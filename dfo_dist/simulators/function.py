@@ -15,6 +15,7 @@ from dfo_dist.problem import Array
 from dfo_dist.problem.goal import Fit
 from dfo_dist.runtime.programs import EvaluationFailed
 from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, under
+from dfo_dist.simulators.limits import Constraint
 from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.readers import RETURNED, read_outputs
@@ -37,6 +38,7 @@ class Function(Simulation):
         *,
         parameters: Mapping[str, Parameter | Mapping[str, Any]],
         outputs: Mapping[str, Output | Mapping[str, Any]] | None = None,
+        constraints: Mapping[str, Constraint | Mapping[str, Any]] | None = None,
         least_squares: bool = False,
         folder: str | os.PathLike[str] = ".",
     ) -> None:
@@ -48,7 +50,7 @@ class Function(Simulation):
         if least_squares and outputs:
             raise ProblemError("with [outputs], targets make it least squares", "simulation", "least_squares")
         readers, goal = ({}, Fit()) if least_squares else read_outputs(declared, home)
-        super().__init__(records(Parameter, "parameters", parameters), readers, goal, {})
+        super().__init__(records(Parameter, "parameters", parameters), readers, goal, {}, constraints)
         with under("simulation", "function"):
             self.function = _import(function, home) if isinstance(function, str) else function
             self._keywords = _takes_keywords(self.function, list(self.declared))

@@ -27,18 +27,18 @@ def is_kept(table: Table) -> bool:
     return len(table.rows) * len(table.header) <= MOST_CELLS
 
 
-def reread(packed: bytes, readers: Iterable[Reader]) -> Array:
+def reread(packed: bytes, readers: Iterable[Reader], sizes: Iterable[int]) -> Array:
     """Each reader's values, or NaN unless the tables give them beyond doubt."""
     tables: list[Table] = []
     with suppress(ValueError):  # a masked secret may have held some of JSON's punctuation
         document = json.loads(zlib.decompress(packed))
         tables = [Table(source, ",", header, list(enumerate(rows, start=1))) for source, header, rows in document]
     outputs = []
-    for reader in readers:
+    for reader, size in zip(readers, sizes, strict=True):
         found = []
         for table in (table for table in tables if reader.could_read(table)):
             with suppress(ReadError):
                 found.append(reader.from_table(table))
-        agree = found and all(np.array_equal(each, found[0]) for each in found)
-        outputs.append(found[0] if agree else np.full(reader.weights.size, np.nan))
+        agree = found and found[0].size == size and all(np.array_equal(each, found[0]) for each in found)
+        outputs.append(found[0] if agree else np.full(size, np.nan))
     return np.concatenate(outputs)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from dfo_dist.simulators.errors import ProblemError
+from dfo_dist.simulators.limits import limits_of
 
 _NEED_OBSERVATIONS = ("observed", "by", "weights", "decimal", "interpolate")
 
@@ -22,8 +23,11 @@ class Output:
     header: list[str] | None = None
     target: float | list[float] | None = None
     weight: float = 1.0
-    minimize: bool = False
-    maximize: bool = False
+    minimize: bool | Literal["max"] = False
+    maximize: bool | Literal["min"] = False
+    lower: float | list[float] | None = None
+    upper: float | list[float] | None = None
+    equals: float | list[float] | None = None
     observations: str | None = None
     observed: str | None = None
     by: str | list[str] | None = None
@@ -56,9 +60,15 @@ class Output:
                 raise ProblemError(f"{key} needs a target or observations")
         if self.target is not None and not (np.size(self.target) and np.isfinite(self.target).all()):
             raise ProblemError(f"target must be a finite number or a list of them, not {self.target}")
-
+        if self.minimize not in (True, False, "max") or self.maximize not in (True, False, "min"):
+            raise ProblemError('minimize is true, false or "max", and maximize is true, false or "min"')
+        limits_of(self)
         if self.log and self.target is not None and np.min(self.target) <= 0:
             raise ProblemError(f"with log = true, a target must be positive, not {np.min(self.target):g}")
+
+    @property
+    def peak(self) -> bool:
+        return isinstance(self.minimize or self.maximize, str)
 
     def _has(self, key: str) -> bool:
         return getattr(self, key) is not None and getattr(self, key) is not False

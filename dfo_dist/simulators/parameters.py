@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfo_dist.problem import Array
+from dfo_dist.problem.constraints import constrained
 from dfo_dist.problem.formats import Rounding
+from dfo_dist.problem.linear import Linear
 from dfo_dist.problem.space import Space, Tie
 from dfo_dist.simulators.errors import ProblemError, suggestion, under
 
@@ -37,6 +39,8 @@ class Parameter:
     prior: Normal | None = None
     tied: Tied | None = None
     value: int | float | str | None = None
+    integer: bool = False
+    values: list[int | float] | None = None
 
     def __post_init__(self) -> None:
         for key, kind in ("prior", Normal), ("tied", Tied):
@@ -53,6 +57,12 @@ class Parameter:
             raise ProblemError("start is missing")
         if not self.lower <= self.upper:
             raise ProblemError(f"lower, {self.lower:g}, must not be above upper, {self.upper:g}")
+        if self.values is not None and not (self.values and np.isfinite(self.values).all()):
+            raise ProblemError(f"values must be a list of finite numbers, not {self.values}")
+        if self.values and self.integer:
+            raise ProblemError("give integer or values, not both")
+        if self.tied and (self.values or self.integer):
+            raise ProblemError(f"a tied parameter follows {self.tied.to}, so make that one discrete")
         if self.start is not None:
             self._check_start(self.start)
         if self.tied and self.tied.factor is not None and not 0 < abs(self.tied.factor) < math.inf:
@@ -60,11 +70,20 @@ class Parameter:
         if self.prior is not None:
             self._check_prior(self.prior)
 
+    @property
+    def whole(self) -> bool:
+        """Whether it is given to the simulator without a decimal point."""
+        return self.integer or isinstance(self.value, int) or {*map(type, self.values or ())} == {int}
+
     def _check_start(self, start: float) -> None:
         if not math.isfinite(start):
             raise ProblemError(f"start must be finite, not {start}")
         if not self.lower <= start <= self.upper:
             raise ProblemError(f"start, {start:g}, is outside the bounds [{self.lower:g}, {self.upper:g}]")
+        if (self.integer and start % 1) or (self.values and start not in self.values):
+            raise ProblemError(f"start, {start:g}, must be {'a whole number' if self.integer else 'one of the values'}")
+        if self.log and min(self.values or [1]) <= 0:
+            raise ProblemError("with log = true, the values must be positive")
         if self.log and (start <= 0 or -math.inf < self.lower < 0):
             raise ProblemError("with log = true, start must be positive and lower must not be negative")
 
@@ -78,7 +97,7 @@ class Parameter:
             raise ProblemError(f"a prior's mean cannot be {prior.mean}{own}")
 
 
-def space_of(parameters: Mapping[str, Parameter], formats: Mapping[str, list[str]]) -> Space:
+def space_of(parameters: Mapping[str, Parameter], formats: Mapping[str, list[str]], linear: Linear | None) -> Space:
     """A constant number is a fixed variable. A leader's bounds are narrowed to keep those of its followers."""
     names = list(parameters)
     rows = [[p.value] * 3 if p.value is not None else [p.start, p.lower, p.upper] for p in parameters.values()]
@@ -99,11 +118,21 @@ def space_of(parameters: Mapping[str, Parameter], formats: Mapping[str, list[str
     for i, name in enumerate(names):
         with under("parameters", name):
             try:
-                Rounding(float(lower[i]), float(upper[i]), log[i], specs[i])
+                rounding = Rounding(float(lower[i]), float(upper[i]), log[i], specs[i])
             except ValueError as error:
                 raise ProblemError(str(error)) from None
+            for value in (parameters[name].values or ()) if specs[i] else ():
+                if lower[i] <= value <= upper[i] and rounding(value) != value:
+                    raise ProblemError(f"its format would write {value} as {rounding(value)}")
+            if linear is not None and linear.matrix[:, i].any() and log[i] and parameters[name].prior:
+                raise ProblemError("a parameter in a linear constraint cannot have a prior on its logarithm")
     space = Space(x0, np.array([lower, upper]), names, log, formats=specs, ties=tuple(ties))
-    return replace(space, x0=space.written(x0))
+    levels = {i: list(map(float, p.values or ())) for i, p in enumerate(parameters.values()) if p.integer or p.values}
+    space.limits[0] = np.where([p.log and p.integer for p in parameters.values()], np.maximum(lower, 1), lower)
+    try:
+        return constrained(replace(space, x0=space.written(x0)), linear, levels)
+    except ValueError as error:
+        raise ProblemError(str(error), "constraints" if linear else "parameters") from None
 
 
 def prior_of(parameters: Mapping[str, Parameter]) -> tuple[Array, Array] | None:

@@ -14,6 +14,7 @@ from dfo_dist.simulators.errors import ProblemError, ReadError, suggestion, unde
 from dfo_dist.simulators.external import STDERR_FILE, STDOUT_FILE, External, ending, execute, written
 from dfo_dist.simulators.fixed_width import Style, within_fields
 from dfo_dist.simulators.instructions import Instructions, places_of
+from dfo_dist.simulators.limits import Constraint
 from dfo_dist.simulators.outputs import Output
 from dfo_dist.simulators.parameters import Parameter
 from dfo_dist.simulators.privacy import Privacy
@@ -29,8 +30,8 @@ NGSPICE_NOTE = 'Note: No ".plot", ".print", or ".fourier" lines; no simulations 
 class Simulator(External):
     """Runs a command in a fresh directory for each evaluation, and reads its outputs.
 
-    The arguments are the problem file's: `parameters` and `outputs` are its tables, and the rest are the keys of
-    [simulation]. Relative paths start at `folder`. docs/problem-file.md describes each.
+    The arguments are the problem file's: `parameters`, `outputs` and `constraints` are its tables, and the
+    rest are the keys of [simulation]. Relative paths start at `folder`. docs/problem-file.md describes each.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Simulator(External):
         *,
         parameters: Mapping[str, Parameter | Mapping[str, Any]],
         outputs: Mapping[str, Output | Mapping[str, Any]] | None = None,
+        constraints: Mapping[str, Constraint | Mapping[str, Any]] | None = None,
         templates: Mapping[str, str] | None = None,
         instructions: Mapping[str, str] | None = None,
         files: Sequence[str] | None = None,
@@ -84,7 +86,7 @@ class Simulator(External):
         self._privacy = Privacy(command, env or {}, self.inputs.carried, self._deck.files)
         if not dakota:
             self._deck.require_every(list(declared))
-        super().__init__(declared, readers, goal, self._deck.formats)
+        super().__init__(declared, readers, goal, self._deck.formats, constraints)
         self.space = within_fields(self.space, self._deck.widths, Style(), {})
         with under("simulation"):
             self._deck.fill(self._values(self.x0))
@@ -190,7 +192,7 @@ def _instructed(readers: Mapping[str, Reader], files: list[Instructions]) -> dic
         if output.pattern or output.json or output.column:
             continue
         if observations is None and name.lower() in places:
-            if reader.weights.size > 1:
+            if (reader.count or 1) > 1:
                 raise ProblemError("an instruction reads one number, so give one target", "outputs", name)
             found[name] = [places[name.lower()]]
         elif observations is not None and os.path.normpath(reader.source) in targets:

@@ -13,6 +13,7 @@ from dfo_dist.problem import Array
 from dfo_dist.problem.goal import Fit, Goal
 from dfo_dist.problem.series import Outputs, Series
 from dfo_dist.simulators.errors import ProblemError, ReadError, shorten, suggestion, under
+from dfo_dist.simulators.limits import limits_of
 from dfo_dist.simulators.numbers import number_or_none, read_number
 from dfo_dist.simulators.observations import Observations
 from dfo_dist.simulators.outputs import Output
@@ -24,7 +25,10 @@ _EXPONENT = re.compile(r"[eEdDqQ]?[-+]\d+(?![\d.])|[eEdDqQ]\d+")
 
 
 class Reader:
-    """Finds one output's values. A list of targets asks for as many values; otherwise the last one counts."""
+    """Finds one output's values. A list of targets or limits asks for as many values.
+
+    One limit holds for all the values of a column or a list, whose `count` is then unknown. Otherwise the last counts.
+    """
 
     def __init__(self, name: str, output: Output, folder: Path, measured: Collection[str]) -> None:
         self.name, self.output = name, output
@@ -43,6 +47,14 @@ class Reader:
                 path = existing(folder, output.observations)
                 self.observations = Observations.read(path, output.observed or self.column, output, measured)
             self.targets, self.weights = self.observations.values, self.observations.weights
+        self.limits = limits_of(output)
+        self.count: int | None = self.weights.size
+        listed = 0 if self.limits is None or self.limits.shape[1] == 1 else self.limits.shape[1]
+        if self.targets is not None or True in (output.minimize, output.maximize):
+            if listed not in (0, self.count):
+                raise ProblemError(f"there are {listed} limits for {self.count} values")
+        elif listed or output.peak or (self.limits is not None and self.pattern is None):
+            self.many, self.count = True, listed or None
 
     @property
     def reads_json(self) -> bool:
@@ -57,14 +69,16 @@ class Reader:
         """`sign` is its weight if it has no targets."""
         output, observations = self.output, self.observations
         by = list(observations.by) if observations else []
-        places = observations.rows if observations else range(self.weights.size)
+        places = observations.rows if observations else range(self.count or 0)
         keys = list(map(list, observations.keys)) if observations and by else [[place] for place in places]
         how: dict[str, Any] = {"file": output.file, "pattern": output.pattern, "header": output.header, "by": by}
         how |= {"column": self.column} if self._tabular else {"json": not output.pattern and (output.json or self.name)}
-        how |= {"all": self.many or (bool(observations) and not by), "interpolate": output.interpolate}
+        how["all"] = (self.many and not how.get("json")) or (bool(observations) and not by)
+        how["interpolate"] = output.interpolate
         source = ", ".join(f"{key} {value!r}" for key, value in how.items() if value)
         targets, weights = (None, [sign]) if self.targets is None else (self.targets.tolist(), self.weights.tolist())
-        return Series(self.name, source, by, keys, targets, weights, output.log, output.group or self.name)
+        (lower, upper), group = (None, None) if self.limits is None else self.limits.tolist(), output.group or self.name
+        return Series(self.name, source, by, keys, targets, weights, output.log, group, lower, upper, output.peak)
 
     def from_text(self, text: str, tables: list[Table]) -> tuple[Array, bool]:
         """The values, and whether a cut in the last digit of `text` could have changed one. Adds to `tables`."""
@@ -92,7 +106,8 @@ class Reader:
             return self.from_table(tables[-1])
         path = self.name if self.output.json is None else self.output.json
         found = _descend(document, path, source)
-        items = found if self.many and isinstance(found, list | tuple | np.ndarray) else [found]
+        found = np.ravel(found).tolist() if self.many and isinstance(found, np.ndarray) else found
+        items = found if self.many and isinstance(found, list | tuple) else [found]
         return self._counted([read_number(_spelling(item), f"{source}, {path}") for item in items], source)
 
     def _from_matches(self, pattern: re.Pattern[str], text: str) -> tuple[Array, bool]:
@@ -132,15 +147,16 @@ class Reader:
         return self._counted([read_number(cells[row], table.place(row)) for row in rows], table.source)
 
     def _counted(self, values: Sequence[float] | Array, source: str) -> Array:
-        if len(values) != self.weights.size:
-            raise ReadError(f"{source} gives {len(values)} values for {self.weights.size} targets")
+        if len(values) != (self.count or len(values) or 1):
+            wanted = "limits" if self.targets is None else "targets"
+            raise ReadError(f"{source} gives {len(values)} values for {self.count or 'its'} {wanted}")
         if self.output.log and np.min(values) <= 0:
             raise ReadError(f"{source} gives {np.min(values):g}, which has no logarithm")
         return np.array(values)
 
 
 def read_outputs(outputs: Mapping[str, Output], folder: Path) -> tuple[dict[str, Reader], Goal]:
-    """Targets make it least squares. Otherwise one output is minimised or maximised. The rest are forecasts."""
+    """Targets make it least squares. Otherwise one output is minimised or maximised."""
     readers: dict[str, Reader] = {}
     measured = [output.observed or output.column or name for name, output in outputs.items() if output.observations]
     for name, output in outputs.items():
@@ -153,7 +169,7 @@ def read_outputs(outputs: Mapping[str, Output], folder: Path) -> tuple[dict[str,
         if not (named := Outputs(tuple(reader.series() for reader in readers.values()))).used.size:
             raise ProblemError("every weight is zero, so there is nothing to fit", "outputs")
         return readers, Fit(named)
-    if len(chosen := chosen or list(outputs)) != 1:
+    if len(chosen := chosen or [name for name, reader in readers.items() if reader.limits is None]) != 1:
         reason = "give targets, or set minimize = true or maximize = true on exactly one output"
         raise ProblemError(reason if outputs else "name at least one output", "outputs")
     sign = -1.0 if outputs[chosen[0]].maximize else 1.0

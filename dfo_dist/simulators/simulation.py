@@ -12,6 +12,7 @@ from dfo_dist.problem.goal import Goal
 from dfo_dist.runtime.executors.worker import Described, Reading
 from dfo_dist.simulators.errors import ProblemError, under
 from dfo_dist.simulators.kept_tables import pack, reread
+from dfo_dist.simulators.limits import Constraint, linear_of
 from dfo_dist.simulators.parameters import Parameter, prior_of, space_of
 from dfo_dist.simulators.readers import Reader
 from dfo_dist.simulators.tables import Table
@@ -37,12 +38,17 @@ class Simulation(Described):
         readers: dict[str, Reader],
         goal: Goal,
         formats: Mapping[str, list[str]],
+        constraints: Mapping[str, Constraint | Mapping[str, Any]] | None = None,
     ) -> None:
         self.declared, self.readers, self.goal = dict(declared), readers, goal
         self.parameters = {name: each for name, each in declared.items() if not isinstance(each.value, str)}
         if not self.parameters:
             raise ProblemError("name at least one parameter", "parameters")
-        self.space, self.prior = space_of(self.parameters, formats), prior_of(self.parameters)
+        self.constraints = records(Constraint, "constraints", constraints or {})
+        for name in self.constraints.keys() & readers.keys():
+            raise ProblemError("an output has this name too", "constraints", name)
+        linear = linear_of(self.constraints, list(self.parameters))
+        self.space, self.prior = space_of(self.parameters, formats, linear), prior_of(self.parameters)
         self.names, self.least_squares = self.space.names, goal.squares
         for name in (name for name, each in declared.items() if each.prior and not goal.squares):
             raise ProblemError("a prior needs a fit, so give the outputs targets or observations", "parameters", name)
@@ -55,17 +61,24 @@ class Simulation(Described):
         return self.objective(self.evaluate(x))
 
     def objective(self, outputs: Mapping[str, Array]) -> Array | float:
-        """The weighted residuals, or the value to minimise."""
-        terms = self.goal.terms(np.concatenate([outputs[name] for name in self.readers or outputs]))
-        return terms if self.least_squares else float(terms[0])
+        """The weighted residuals, the values whose largest is to be least, or the value to minimise."""
+        parts = [outputs[name] for name in self.readers or outputs]
+        goal = self.goal.sized(tuple(map(np.size, parts))) if self._unsized else self.goal
+        terms = goal.terms(np.concatenate(parts))
+        return terms if self.least_squares or (goal.outputs and goal.outputs.peak) else float(terms[0])
 
     def simulate(self, x: Array) -> Reading:
         tables: list[Table] = []
-        outputs = np.concatenate(list(self._run(self._values(x), tables).values()))
-        return Reading(outputs, pack(tables, self._masked))
+        parts = list(self._run(self._values(x), tables).values())
+        sizes = tuple(map(np.size, parts)) if self._unsized else None
+        return Reading(np.concatenate(parts), pack(tables, self._masked), sizes)
 
-    def reread(self, tables: bytes) -> Array:
-        return reread(tables, self.readers.values())
+    def reread(self, tables: bytes, sizes: tuple[int, ...]) -> Array:
+        return reread(tables, self.readers.values(), sizes)
+
+    @property
+    def _unsized(self) -> bool:
+        return self.goal.outputs is not None and self.goal.outputs.unsized
 
     @property
     def x0(self) -> Array:
@@ -97,7 +110,7 @@ class Simulation(Described):
     def _values(self, x: Array) -> Values:
         """By name, with the constants as they were given."""
         numbers = dict(zip(self.names, self._checked(x).tolist(), strict=True))
-        whole = (name for name, each in self.parameters.items() if isinstance(each.value, int))
+        whole = (name for name, each in self.parameters.items() if each.whole)
         numbers |= {name: int(numbers[name]) for name in whole if numbers[name].is_integer()}
         return {name: numbers.get(name, each.value) for name, each in self.declared.items()}
 

@@ -13,6 +13,7 @@ import matplotlib
 import numpy as np
 
 from dfo_dist.cli import summary
+from dfo_dist.cli.limits import LIMIT_HEADER, limit_rows
 from dfo_dist.cli.report import group_plots, output_plots, parameter_plots, run_plots
 from dfo_dist.cli.report.canvas import STYLE, Plot
 from dfo_dist.cli.report.history import History, Restart
@@ -95,13 +96,14 @@ class Report:
 
     def _tables(self) -> dict[str, tuple[tuple[str, ...], list[list[str]]]]:
         """Those that have rows. Where some will be folded away, the ones that matter most come first."""
-        parts = self._parts
+        parts, limits = self._parts, sorted(limit_rows(self.result), key=lambda each: -each.urgency)
         fitted, others = (
             sorted(outputs, key=importance, reverse=True) if len(outputs) > OPEN_ROWS else outputs
             for outputs, importance in ((parts.fitted, summary.by_cost), (parts.others, summary.forecasts_first))
         )
         tables = {
             "parameters": (summary.VARIABLE_HEADER, [variable.cells() for variable in self._variables]),
+            "limits": (LIMIT_HEADER, [each.cells for each in limits]),
             "pairs": (("parameter", "with", "correlation"), self._correlations.strongest(MOST_PAIRS)),
             "fit": (summary.FIT_HEADER, [each.fit_cells() for each in fitted]),
             "costs": (summary.SHARE_HEADER, [share.cells(parts.total) for share in parts.shares if parts.grouped]),

@@ -38,7 +38,8 @@ class History:
         )
         self.failed = np.isin(self.outcome, FAILURES)
         self.timed = np.isfinite(self.started) & np.isfinite(self.finished) & (self.purpose != "given")
-        self.best = self.sign * np.fmin.accumulate(self.sign * self.value)
+        self.feasible = np.where(_floats(table, "violation") > 0, np.nan, self.value)
+        self.best = self.sign * np.fmin.accumulate(self.sign * self.feasible)
         training = result.get("training")
         spans = np.empty((2, 0)) if training is None else [_floats(training, name) for name in ("started", "finished")]
         self.training: Array = np.array(spans, dtype=float).T
@@ -55,7 +56,7 @@ class History:
                 row,
                 len(group),
                 self.best[row - 1] if row else np.nan,
-                self.sign * np.fmin.reduce(self.sign * self.value[row:end]),
+                self.sign * np.fmin.reduce(self.sign * self.feasible[row:end]),
             )
             for group, row, end in zip(groups, edges, edges[1:], strict=False)
         ]

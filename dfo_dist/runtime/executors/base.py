@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dfo_dist.problem import Array
 from dfo_dist.problem.samples import Purpose
-from dfo_dist.runtime.executors.worker import Objective, Outcome, Report, Trained
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Rank, Report, Trained
 from dfo_dist.surrogates import TrainingJob
 
 TICK = 0.2  # seconds between looks at the clock and the cluster when nothing happens
@@ -110,7 +110,7 @@ class Executor(ABC):
         """Say how many evaluations at once would be of use."""
 
     @abstractmethod
-    def submit(self, evaluation: Evaluation, best: float) -> None:
+    def submit(self, evaluation: Evaluation, best: Rank) -> None:
         """Start an evaluation. Its files are wanted if it fails or is lower than `best`."""
 
     @abstractmethod

@@ -17,7 +17,7 @@ from dfo_dist.problem import Array
 from dfo_dist.runtime.executors import worker
 from dfo_dist.runtime.executors.base import OVERTIME, Evaluation, Event, Needs, RealExecutor, timed
 from dfo_dist.runtime.executors.shipping import Parcel
-from dfo_dist.runtime.executors.worker import Objective, Outcome, Report, Trained
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Rank, Report, Trained
 from dfo_dist.runtime.programs import named_cpus, surroundings
 from dfo_dist.runtime.programs.watchdog import Guard, Watchdog, kill_marked
 from dfo_dist.surrogates import TrainingJob
@@ -57,13 +57,13 @@ class InlineExecutor(LocalExecutor):
     serial = True
 
     def __init__(self) -> None:
-        self._queue: deque[tuple[Evaluation, float]] = deque()
+        self._queue: deque[tuple[Evaluation, Rank]] = deque()
         self._calling = False
 
     def capacity(self) -> int:
         return 1
 
-    def submit(self, evaluation: Evaluation, best: float) -> None:
+    def submit(self, evaluation: Evaluation, best: Rank) -> None:
         self._queue.append((evaluation, best))
 
     def train(self, job: TrainingJob) -> None:
@@ -90,7 +90,7 @@ class InlineExecutor(LocalExecutor):
         self._queue.clear()
         return []
 
-    def _evaluate(self, evaluation: Evaluation, best: float) -> Evaluation:
+    def _evaluate(self, evaluation: Evaluation, best: Rank) -> Evaluation:
         try:
             self._calling = True
             report = _evaluate(self._objective, evaluation.x, best, self._shared)
@@ -129,7 +129,7 @@ class FuturesExecutor(LocalExecutor):
     def capacity(self) -> int:
         return int(self._needs.workers or getattr(self._pool, "_max_workers", None) or os.cpu_count() or 1)
 
-    def submit(self, evaluation: Evaluation, best: float) -> None:
+    def submit(self, evaluation: Evaluation, best: Rank) -> None:
         future = self._pool.submit(_evaluate_parcel, self._parcel, evaluation.x, best, self._shared)
         self._running[future] = evaluation
         self._when_done(future, self._finished)
@@ -161,11 +161,11 @@ class FuturesExecutor(LocalExecutor):
         return self._landed(self._running.pop(future), report)
 
 
-def _evaluate_parcel(parcel: Parcel, x: Array, best: float, shared: _Shared) -> Report:
+def _evaluate_parcel(parcel: Parcel, x: Array, best: Rank, shared: _Shared) -> Report:
     return _evaluate(parcel.open(), x, best, shared)
 
 
-def _evaluate(objective: Objective, x: Array, best: float, shared: _Shared) -> Report:
+def _evaluate(objective: Objective, x: Array, best: Rank, shared: _Shared) -> Report:
     """The process is not ours to kill, so at `timeout` the call is interrupted, or off the main thread given up."""
     guard, alone = shared.guard, threading.active_count() == 1
 

@@ -8,7 +8,7 @@ import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -36,6 +36,8 @@ class Outcome(StrEnum):
 
 
 UNINFORMATIVE = (Outcome.LOST, Outcome.CANCELLED)
+Rank = tuple[float, float]  # an evaluation's violation of the limits, and then its value: less is better
+WORST: Rank = math.inf, math.inf
 
 
 class Reading(NamedTuple):
@@ -43,6 +45,7 @@ class Reading(NamedTuple):
 
     outputs: Array
     tables: bytes | None  # those that the outputs were read from, whole
+    sizes: tuple[int, ...] | None = None  # of the named outputs, where only an evaluation can tell
 
 
 class Described(ABC):
@@ -57,8 +60,8 @@ class Described(ABC):
         """At exactly `x`."""
 
     @abstractmethod
-    def reread(self, tables: bytes) -> Array:
-        """The outputs that an earlier reading's tables hold, and NaN for the others."""
+    def reread(self, tables: bytes, sizes: tuple[int, ...]) -> Array:
+        """The outputs, of these sizes, that an earlier reading's tables hold, and NaN for the others."""
 
 
 class Objective(NamedTuple):
@@ -84,6 +87,13 @@ class Report:
     started: float | None = None  # by the worker's time.time
     seconds: float | None = None
     files: dict[str, KeptFile] = field(default_factory=dict)
+    violation: float = 0.0
+    sizes: tuple[int, ...] | None = None
+
+    @property
+    def rank(self) -> Rank:
+        """NaN for a failure."""
+        return self.violation + 0 * self.value, self.value
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,7 @@ def call(objective: Objective, x: Array) -> Report:
     """Call the objective on a copy of `x` and copy what it returns."""
     try:
         returned = objective.function(x.copy(), *objective.args, **objective.kwargs)
-        returned, tables = returned if isinstance(returned, Reading) else (returned, None)
+        returned, tables, sizes = returned if isinstance(returned, Reading) else (returned, None, None)
         if returned is None or np.iscomplexobj(returned):
             raise EvaluationFailed(f"The objective returned {returned!r}; it must return real numbers.")
         output = np.array(returned, dtype=float)
@@ -118,16 +128,23 @@ def call(objective: Objective, x: Array) -> Report:
     except (Exception, SystemExit) as error:
         frames = error.__traceback__ and error.__traceback__.tb_next  # the user's, without this one
         return Report(Outcome.FAILED, _tail("".join(traceback.format_exception(type(error), error, frames))))
-    return judge(output, x, objective.goal, tables)
+    if sizes is None:
+        return judge(output, x, objective.goal, tables)
+    try:
+        report = judge(output, x, objective.goal.sized(sizes), tables)
+    except ValueError as error:
+        return Report(Outcome.FAILED, str(error))
+    return replace(report, sizes=sizes, output=output if report.outcome is Outcome.OK else None)
 
 
 def judge(output: Array, x: Array, goal: Goal, tables: bytes | None = None) -> Report:
-    if math.isnan(value := goal.value(x, output)):
+    value, violation, _ = goal.judge(x, output)
+    if math.isnan(value):
         return Report(Outcome.FAILED, f"The objective returned {np.array2string(output, threshold=20)}.", output)
-    return Report(Outcome.OK, None, output, value, tables)
+    return Report(Outcome.OK, None, output, value, tables, violation=violation)
 
 
-def evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Report:
+def evaluate(objective: Objective, x: Array, best: Rank, guard: Guard) -> Report:
     """A timed `call`, with the files of its workspace if it failed or was lower than `best`."""
     started, begun, limit = time.time(), time.monotonic(), objective.timeout
     scope = Scope(guard, None if limit is None else begun + limit)
@@ -137,7 +154,7 @@ def evaluate(objective: Objective, x: Array, best: float, guard: Guard) -> Repor
         seconds = time.monotonic() - begun
         if limit is not None and seconds >= limit:
             report = timed_out(limit, report.error)
-        if not report.value >= best:
+        if not report.rank >= best:
             with contextlib.suppress(OSError):  # unreadable files must not cost the result
                 report.files = scope.files()
     finally:

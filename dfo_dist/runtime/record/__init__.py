@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dfo_dist.methods.result import Result
 from dfo_dist.problem import Array
 from dfo_dist.runtime import log
 from dfo_dist.runtime.executors.base import Evaluation
-from dfo_dist.runtime.executors.worker import UNINFORMATIVE, Outcome, Report
+from dfo_dist.runtime.executors.worker import UNINFORMATIVE, WORST, Outcome, Report
 from dfo_dist.runtime.record.accounts import Accounts
 from dfo_dist.runtime.record.folder import Folder
 from dfo_dist.runtime.record.history import History, Reread
@@ -25,17 +26,13 @@ class Record:
 
     def __init__(self, problem: Problem, folder: Folder | None, reread: Reread | None = None) -> None:
         self.folder, self.earlier = folder, None if folder is None else folder.read()
-        self.history, self.accounts = History(problem), Accounts()
+        self.accounts, self._reread = self.earlier.accounts if self.earlier else Accounts(), reread
         self.verdict: Result | None = None  # with which the run converged before, if the problem is still the same
         if folder is not None:
             _check_same_kind(self.earlier.history.problem if self.earlier else None, problem, folder)
-        if (earlier := self.earlier) is not None:
-            problem = problem.following(earlier.history.problem)
-            self.history, self.accounts = earlier.history.under(problem, reread), earlier.accounts
-            if earlier.result and earlier.result.success and problem.same_as(earlier.history.problem):
-                self.verdict = earlier.result
+        self.pose(problem.sized_like(self.earlier.history.problem) if self.earlier else problem)
         self.length: int | None = None  # of an output
-        self.lowest = math.inf  # the value that an evaluation must beat for its files to be kept
+        self.lowest = WORST  # what an evaluation must beat for its files to be kept
         self._kept: Array | None = None  # the point whose files are in best/, if this driver put them there
         self._journal: Journal | None = None
         self._unwritten: list[Evaluation] = []
@@ -46,6 +43,19 @@ class Record:
     @property
     def keeps_files(self) -> bool:
         return self._journal is not None and self.folder is not None and self.folder.has_kept("best")
+
+    @property
+    def awaits_sizes(self) -> bool:
+        return self.history.problem.unsized and self.earlier is not None and self.earlier.history.worked
+
+    def pose(self, problem: Problem) -> None:
+        """Take the earlier evaluations for this problem. They wait if the sizes of its outputs are unknown."""
+        self.history = History(problem)
+        if (earlier := self.earlier) is not None and not self.awaits_sizes:
+            problem = problem.following(earlier.history.problem)
+            self.history = earlier.history.under(problem, self._reread)
+            if earlier.result and earlier.result.success and problem.same_as(earlier.history.problem):
+                self.verdict = earlier.result
 
     def open(self) -> None:
         """Whichever of these steps is the last before a kill, the folder can be read."""
@@ -82,8 +92,8 @@ class Record:
             report, history = evaluation.report, self.history
             history.add(evaluation)
             self._unwritten += [evaluation] * (self._journal is not None)
-            if report.value < self.lowest:
-                self.lowest = report.value
+            if report.rank < self.lowest:
+                self.lowest = report.rank
                 self.keep_best(evaluation)
             elif report.outcome not in (Outcome.OK, *UNINFORMATIVE) and history.failures <= KEPT_FAILURES:
                 self._keep(f"failures/{history.rows - 1}", report)
@@ -133,13 +143,27 @@ class Record:
         self._journal = Journal(folder.journal, self.history.schema, self.history.batches(), self.accounts)
 
     def _check_output(self, evaluation: Evaluation) -> None:
-        output = evaluation.report.output
-        if output is not None:
+        output, sizes = evaluation.report.output, evaluation.report.sizes
+        if output is not None and sizes is not None:
+            self._check_sizes(evaluation, sizes)
+        elif output is not None:
             try:
                 self.length = self.history.problem.goal.checked_length(output, self.length)
             except ValueError as error:
                 evaluation.report = Report(Outcome.FAILED, str(error), worker=evaluation.report.worker)
                 raise
+
+    def _check_sizes(self, evaluation: Evaluation, sizes: tuple[int, ...]) -> None:
+        """The first success sets them. Another evaluation with other sizes has failed, as one that is cut short."""
+        before = self.history.problem
+        try:
+            self.history.problem = before.sized(sizes)
+        except ValueError as error:
+            evaluation.report = replace(evaluation.report, outcome=Outcome.FAILED, error=str(error), output=None)
+            evaluation.report.value = math.nan
+        if before is not self.history.problem and self.folder is not None and self._journal is not None:
+            with self._writing():
+                self.folder.write_problem(self.history.problem)
 
     def _count_startup(self, evaluation: Evaluation) -> None:
         """Start-up ended when the first evaluation began, which is known only once that one is back."""

@@ -127,7 +127,7 @@ class Folder:
         result = Result({name: value for name, value in saved.items() if name != "rows"})
         result.update({name: array(saved[name]) for name in ("x", "fun", "covariance", "x_errors") if name in saved})
         result.update(status=Status(saved["status"]), minima=[(np.array(x), value) for x, value in saved["minima"]])
-        for field in filter(saved.get, ("outputs", "output_errors")):
+        for field in filter(saved.get, ("outputs", "output_errors", "margins", "multipliers")):
             result[field] = {name: array(value) for name, value in saved[field].items()}
         if "cost" in saved and not old:
             with contextlib.suppress(FileNotFoundError):

@@ -24,6 +24,7 @@ class Format1:
             document
             | {"x0": start, "lower": lower, "upper": upper, "metadata": {} if simulated else metadata}
             | {"log": own.get("log", [False] * n), "formats": own.get("formats", [[]] * n * simulated), "ties": []}
+            | {"levels": {}, "linear": None}
             | {
                 "sign": own.get("sign", 1.0),
                 "outputs": list(map(vars, _series(own, document["least_squares"]))),

@@ -19,7 +19,7 @@ from dfo_dist.runtime.record.problem import Problem
 BATCH_BYTES = 1 << 20  # of numbers in one record batch
 VECTORS = pa.list_(pa.float64())
 
-Reread = Callable[[bytes], Array]  # from an evaluation's tables to the outputs that they hold, and NaN for others
+Reread = Callable[[bytes, tuple[int, ...]], Array]  # see `Described.reread`
 
 
 def schema(n: int, named: bool) -> pa.Schema:
@@ -49,6 +49,7 @@ class Past:
     outputs: list[Array | None]  # views into the history where that is possible; None for a failure
     values: Array  # NaN also where an output that the goal uses was not recorded
     given: Mask
+    violations: Array
 
     @property
     def worked(self) -> Mask:
@@ -73,6 +74,10 @@ class History:
         self.rounds: int = pc.max(table["round"]).as_py() or 0
         self.first_error: str | None = None  # of the new evaluations since the last success
 
+    @property
+    def worked(self) -> bool:
+        return _count(self.table()["outcome"], Outcome.OK) > 0
+
     def add(self, evaluation: Evaluation) -> None:
         report = evaluation.report
         self._new.append(evaluation)
@@ -94,9 +99,13 @@ class History:
         if goal.outputs is None:
             return table
         residuals = [
-            vectors([goal.terms(raw) if goal.squares and raw is not None else None for raw in self._outputs(batch)])
+            vectors(
+                [goal.plain.terms(raw) if goal.squares and raw is not None else None for raw in self._outputs(batch)]
+            )
             for batch in table.to_batches()
         ]
+        if any(each.limited for each in self.problem.series):
+            table = table.append_column("violation", pa.array(self._violations(table)))
         return table.add_column(table.column_names.index("outputs"), "residuals", pa.chunked_array(residuals, VECTORS))
 
     def past(self) -> Past:
@@ -107,7 +116,8 @@ class History:
         rows = np.flatnonzero([outcome not in UNINFORMATIVE for outcome in outcomes])
         rows = rows[outside_outages([outputs[row] is None for row in rows.tolist()])]
         given = table["purpose"].to_numpy()[rows] == Purpose.GIVEN
-        return Past(rows, points_of(table)[rows], [outputs[row] for row in rows.tolist()], values[rows], given)
+        kept = [outputs[row] for row in rows.tolist()]
+        return Past(rows, points_of(table)[rows], kept, values[rows], given, self._violations(table)[rows])
 
     def under(self, problem: Problem, reread: Reread | None) -> "History":
         """The same evaluations for a problem `following` this one: with its values, and what it reads of the tables."""
@@ -119,7 +129,7 @@ class History:
             if reread is not None and lacking:
                 for row in lacking:
                     if tables := batch["tables"][row].as_py():
-                        recorded[row] = layout.write(reread(tables), recorded[row])
+                        recorded[row] = layout.write(reread(tables, problem.sizes), recorded[row])
                 batch = with_column(batch, "outputs", vectors(recorded))
             values = [
                 np.nan if raw is None else problem.goal.value(x, layout.read(raw))
@@ -155,6 +165,12 @@ class History:
             [report.error for report in reports],
         ]
         return pa.record_batch(columns, schema=self.schema)
+
+    def _violations(self, table: pa.Table) -> Array:
+        if not any(each.limited for each in self.problem.series):
+            return np.zeros(table.num_rows)
+        said = itertools.chain.from_iterable(map(self._outputs, table.to_batches()))
+        return np.array([self.problem.goal.judge(x, raw)[1] for x, raw in zip(points_of(table), said, strict=True)])
 
     def _recorded(self, batch: pa.RecordBatch) -> list[Array | None]:
         if self.problem.series or self.problem.least_squares:

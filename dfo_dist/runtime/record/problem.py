@@ -10,6 +10,7 @@ from dfo_dist.methods.choice import Choices
 from dfo_dist.methods.solver import Solver
 from dfo_dist.problem.arguments import read_distribution
 from dfo_dist.problem.goal import Fit, Goal
+from dfo_dist.problem.linear import Linear
 from dfo_dist.problem.prior import Prior
 from dfo_dist.problem.series import Outputs, Series
 from dfo_dist.problem.space import Space, Tie
@@ -18,6 +19,7 @@ from dfo_dist.runtime.record.layout import Layout
 _NOT_RECORDED = ("workers", "max_evals", "max_iterations", "tol")
 # The options that decide when the method has converged. `tol` is in `settings`.
 RECORDED = [option.name for option in fields(Choices) if option.name not in _NOT_RECORDED]
+_LINEAR = "matrix", "lower", "upper"
 LOG_SQUARES = np.linspace(-40, 40, 801)  # a loss of the user's own is recorded as a table, at these ln z
 
 
@@ -36,6 +38,9 @@ class Problem:
     least_squares = property(lambda self: self.goal.squares)
     series = property(lambda self: () if self.goal.outputs is None else self.goal.outputs.series)
 
+    sizes = property(lambda self: tuple(len(each.keys) for each in self.series))
+    unsized = property(lambda self: 0 in self.sizes)
+
     @classmethod
     def describe(cls, solver: Solver, choices: Choices, metadata: Any = None) -> "Problem":
         options = {name: getattr(choices, name) for name in RECORDED}
@@ -52,6 +57,9 @@ class Problem:
         x0, *limits = (np.array(document[name], dtype=float) for name in ("x0", "lower", "upper"))
         ties, series = tuple(Tie(*tie) for tie in document["ties"]), tuple(Series(**s) for s in document["outputs"])
         space = Space(x0, np.array(limits), document["names"], np.array(document["log"]), ties=ties)
+        space = replace(space, levels={int(i): values for i, values in document["levels"].items()})
+        if rows := document["linear"]:
+            space = replace(space, linear=Linear(rows["names"], *(np.array(rows[name], float) for name in _LINEAR)))
         goal = (Fit if document["least_squares"] else Goal)(Outputs(series) if series else None, document["sign"])
         if equations := document.get("equations"):
             goal = replace(goal, prior=Prior(**{name: np.array(part) for name, part in equations.items()}))
@@ -66,11 +74,24 @@ class Problem:
             "log": space.log,
             "formats": space.formats,
             "ties": space.ties,
+            "levels": space.levels,
+            "linear": space.linear and vars(space.linear),
             "equations": own and {each.name: getattr(own, each.name) for each in fields(own)},
             "sign": self.goal.sign,
             "outputs": list(map(vars, self.series)),
             "recorded": self.layout.blocks,
         }
+
+    def sized(self, sizes: tuple[int, ...]) -> "Problem":
+        """With these numbers of values in its outputs. Raises ValueError if they are known to have others."""
+        if (goal := self.goal.sized(sizes)) is self.goal or goal.outputs is None:
+            return self
+        return replace(self, goal=goal, layout=Layout.of(goal.outputs.series, self.layout.blocks))
+
+    def sized_like(self, earlier: "Problem") -> "Problem":
+        """With the sizes that an earlier run has found of the same outputs."""
+        known = {each.source: len(each.keys) for each in earlier.series}
+        return self.sized(tuple(len(each.keys) or known.get(each.source, 0) for each in self.series))
 
     def following(self, earlier: "Problem") -> "Problem":
         """With the places that an earlier run has given to its outputs."""
@@ -80,7 +101,7 @@ class Problem:
         """Whether the answer would be the same. This problem must be `following` the earlier one."""
 
         def essence(problem: Problem) -> str:
-            outputs = [(each.name, each.targets, each.weights, each.log) for each in problem.series]
+            outputs = [replace(each, source=None, by=[], keys=[], group="") for each in problem.series]
             return as_json(problem.document() | {"outputs": outputs, "recorded": problem.layout.places})
 
         return essence(self) == essence(earlier)

@@ -19,7 +19,7 @@ from dfo_dist.runtime.executors.ray.cluster import Cluster, task_options
 from dfo_dist.runtime.executors.ray.remote import Assignment, Begun
 from dfo_dist.runtime.executors.ray.trainer import RayTrainer
 from dfo_dist.runtime.executors.shipping import Parcel, Unloadable
-from dfo_dist.runtime.executors.worker import Objective, Outcome, Report
+from dfo_dist.runtime.executors.worker import Objective, Outcome, Rank, Report
 from dfo_dist.runtime.ray_start import connected
 from dfo_dist.surrogates import TrainingJob
 
@@ -91,7 +91,7 @@ class RayExecutor(RealExecutor):
     def request(self, count: int) -> None:
         self._cluster.request(count)
 
-    def submit(self, evaluation: Evaluation, best: float) -> None:
+    def submit(self, evaluation: Evaluation, best: Rank) -> None:
         function = self._silent if self._brief and self._objective.timeout is None else self._announcing
         task = self._tasks[evaluation] = _Task(function.remote(self._assignment, evaluation.x.tobytes(), best))
         end = task.source.completed() if task.announces else task.source

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from dfo_dist.runtime.executors import worker
 from dfo_dist.runtime.executors.shipping import Parcel
+from dfo_dist.runtime.executors.worker import Rank
 from dfo_dist.runtime.programs import surroundings
 from dfo_dist.runtime.programs.spawning import changed_environment
 from dfo_dist.runtime.programs.watchdog import own_guard
@@ -40,7 +41,7 @@ class Begun:
     started: float
 
 
-def announce_and_evaluate(assignment: Assignment, x: bytes, best: float) -> Iterator[Begun | worker.Report]:
+def announce_and_evaluate(assignment: Assignment, x: bytes, best: Rank) -> Iterator[Begun | worker.Report]:
     with _surroundings(assignment):
         objective = assignment.parcel.open()
         yield Begun(worker.name(), ray.get_runtime_context().get_node_id(), time.time())
@@ -48,7 +49,7 @@ def announce_and_evaluate(assignment: Assignment, x: bytes, best: float) -> Iter
     yield report
 
 
-def evaluate(assignment: Assignment, x: bytes, best: float) -> Begun | worker.Report:
+def evaluate(assignment: Assignment, x: bytes, best: Rank) -> Begun | worker.Report:
     return list(announce_and_evaluate(assignment, x, best))[-1]
 
 
