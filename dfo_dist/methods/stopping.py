@@ -7,12 +7,14 @@ import numpy as np
 
 from dfo_dist.methods.base import Task
 from dfo_dist.problem import Array
+from dfo_dist.problem.limits import Limited
 
 EPSILON = float(np.finfo(float).eps)
 OFFSET = 0.1  # standard errors: what a fit may leave of each parameter; spread over n, that gains √n times more
 COST_SHARE = 5e-4  # of a fit's cost: half of the 1e-3 that is promised, since what is left is only estimated
 FTOL = 1e-8  # of a scalar: a thousandth of what matters, since its flattest direction may not have been found
-ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge; and for a design
+ROUGH_FTOL = 1e-6  # once each digit costs several rounds, as at a kink or an edge
+DESIGN_FTOL = 1e-4  # under simulated limits, where each further digit costs a round or two
 ZERO_SHARE, ZERO_STEP = 1e-12, 1e-3  # of the decrease and of each variable: a minimum of zero has no size of its own
 ZERO_VARIABLE = 1e-3  # of its scale: below this, a variable's accuracy is absolute and not relative
 NOISE_SHARE = 0.1  # of the noise: a smaller gain would take a hundred evaluations to see
@@ -55,7 +57,7 @@ class Tolerance:
         return self.ftol is None and self.variance(value) > 0
 
     def gain(self, value: float, share: float = FTOL) -> float:
-        share = share if self.task.goal is self.task.goal.plain else ROUGH_FTOL
+        share = DESIGN_FTOL if isinstance(goal := self.task.goal, Limited) and goal.rows.columns.size else share
         if self.statistical(value):
             gain = min(OFFSET**2 * self.variance(value) * np.sqrt(self.task.space.n), COST_SHARE * value)
         else:

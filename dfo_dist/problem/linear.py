@@ -67,11 +67,12 @@ class Polytope:
 
     def project(self, x: Array, lower: Array, upper: Array, scale: Array, margin: Array | float = 0) -> Array | None:
         """The nearest point within the bounds, in multiples of `scale`, that keeps each row by its `margin`."""
-        if not (self.excess(x) + margin > 0).any():
+        clear = INSIDE * (np.abs(self.rows) @ (np.abs(x) + scale) + np.abs(self.room))
+        if not (self.excess(x) + margin + clear / 2 > 0).any():
             return x
         rows = np.vstack([self.rows * scale, np.eye(len(x)), -np.eye(len(x))])
         box = np.r_[(upper - x) / scale, (x - lower) / scale]
-        for inside in INSIDE * (np.abs(self.rows) @ (np.abs(x) + scale) + np.abs(self.room)), 0:
+        for inside in clear, 0:
             if (found := shortest(rows, np.r_[-self.excess(x) - margin - inside, box])) is not None:
                 return np.clip(x + scale * found[0], lower, upper)
         return None

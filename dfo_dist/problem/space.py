@@ -204,7 +204,7 @@ class Space:
     def snapped(self, coordinates: Array) -> Array | None:
         """Rounding may cross a linear row. Other variables then make up for it, or it is aimed further inside."""
         wanted = np.clip(coordinates, self.lower, self.upper)
-        if self.linear is None:
+        if self.linear is None or ((wanted == self.start).all() and (self.polytope.excess(wanted) <= 0).all()):
             return self._rounded(wanted)
         polytope, margin, fixed = (
             self.polytope,

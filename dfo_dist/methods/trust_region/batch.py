@@ -57,7 +57,7 @@ def solve_trials(
     """
     count = trial_count(local, width)
     count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
-    boldness = (BOLDNESS_SQUARES if local.goal.squares else BOLDNESS)[:count]
+    boldness = (BOLDNESS_SQUARES if local.of_outputs else BOLDNESS)[:count]
     radii, cautions = stride.radius * RADIUS_FACTOR**boldness, stride.caution * CAUTION_FACTOR**-boldness
     held: Local | None = local
     while held is not None:
@@ -143,7 +143,7 @@ class Batch:
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
         spread = SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
-        spread = SPREAD_SQUARES if local.goal.squares else spread
+        spread = SPREAD_SQUARES if local.of_outputs else spread
         centres = [
             (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]

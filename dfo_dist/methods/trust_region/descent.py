@@ -200,7 +200,11 @@ class Descent:
     def _effects(self) -> Array:
         if self._batch is None:
             return np.full(len(self.x), np.inf)
-        return np.abs(self._batch.trials.hessians[0].diagonal()) * self._batch.local.value_unit
+        local, effects = self._batch.local, np.abs(self._batch.trials.hessians[0].diagonal())
+        if isinstance(goal := local.goal, Limited):  # where limits hold x, slopes remain
+            program = local.program(goal)
+            effects += np.abs(program.gradient) + goal.multipliers / goal.prices @ np.abs(program.slopes)
+        return effects * local.value_unit
 
     def _iterate(self, arrived: list[tuple[int, Expectation | None]]) -> None:
         self.iterations += 1

@@ -48,6 +48,7 @@ def alternatives(
 ) -> Alternatives:
     """Those that branch and bound finds about the relaxed step, and the incumbent's neighbours."""
     space, n, discrete = local.space, len(local.x), local.space.discrete
+    radius = max(radius, 1)  # short steps of the continuous variables say nothing of how far the levels may lie
     relaxed = Sequential(local, np.zeros((1, n)), np.zeros(n, bool), np.array([radius]), np.array([caution]), gain)
     centre = relaxed.solve().steps[0]
     program = relaxed.program(0).shifted(relaxed.shifts[0], np.eye(n), centre)

@@ -40,6 +40,11 @@ class Local:
         assert isinstance(self.model.goal, Limited)
         return self.model.goal
 
+    @property
+    def of_outputs(self) -> bool:
+        """Whether it follows several outputs. Their slopes then matter more than their curvature."""
+        return self.goal.squares or self.outputs > 1
+
     def aiming(self, goal: Limited) -> "Local":
         return replace(
             self, model=self.model.aiming(goal.about(self.space, self.x, self.scale, self.unit, self.weights))

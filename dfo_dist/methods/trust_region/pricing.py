@@ -15,7 +15,7 @@ FIRST_PENALTY = 3  # times the value's change beside that of its terms
 SAFETY, RAISE, RAISES = 2, 4, 4  # the penalty over the multipliers' sum; the factor by which it rises, and how often
 FAR = 3  # scales: the reach within which a penalty must make the model's violation fall
 IDLE = 1e-2  # an objective whose slope is this share of the violation's cost no longer matters
-INSET = 0.5  # of the gain that is not worth a round: what aiming inside the limits may cost
+INSET = 0.05  # of the gain that is not worth a round: what aiming inside the limits may cost
 NOISE_INSET, NOISE_TOLERANCE = 2, 3  # deviations of an output's own noise
 
 

@@ -138,7 +138,7 @@ def call(objective: Objective, x: Array) -> Report:
 
 
 def judge(output: Array, x: Array, goal: Goal, tables: bytes | None = None) -> Report:
-    value, violation, _ = goal.judge(x, output)
+    value, violation, _ = goal.judge(x, output.ravel())
     if math.isnan(value):
         return Report(Outcome.FAILED, f"The objective returned {np.array2string(output, threshold=20)}.", output)
     return Report(Outcome.OK, None, output, value, tables, violation=violation)
