@@ -89,13 +89,12 @@ class Progress:
         zero = tolerance.zero(value, trials.steps[0] * local.scale, local.x, local.scale)
         vanishing = bool((np.abs(trials.steps) <= small_step).all())
         self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
-        self.settled, self.nearly = (
-            promised <= self.negligible or vanishing,
-            promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value)),
-        )
+        idle = promised <= self.negligible or vanishing
+        self.settled = idle and (not gap or promised + gap <= self.negligible)  # or a step must make x feasible
+        self.nearly = promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value))
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
-        if not (self.settled or stalled or self._crawl.effort or gap == np.inf or (squares and value == 0)):
+        if not (idle or stalled or self._crawl.effort or gap == np.inf or (squares and value == 0)):
             self._obstructed = 0
             return None
 
@@ -128,7 +127,7 @@ class Progress:
                 return Status.SMALL_RADIUS
         self.confirmed = False
         obstructed = min(self._obstructed, self._crawl.effort) >= CRAWL_EFFORT
-        lost = stagnant and (self.settled or local.shown_noise > wanted)
+        lost = stagnant and (idle or local.shown_noise > wanted)
         return Status.SLOW_PROGRESS if stalled or obstructed or lost else None
 
     def _obstacle(self, local: Local, outlook: Outlook, value: float) -> Obstacle | None:
