@@ -1,0 +1,1 @@
+"""Design under limits, worst cases and integers: the problems, their peers and our runs."""

@@ -1,0 +1,1 @@
+"""Other solvers on the designs, and the record of their runs."""
