@@ -5,7 +5,7 @@ from enum import StrEnum
 import numpy as np
 
 from benchmarks.designs.problems import Design
-from benchmarks.problems.problem import printed
+from benchmarks.noise import Noise
 from dfo_dist.problem import Array
 
 KNEE = 0.1  # of an output over its limit, below which its logarithm is continued by the tangent
@@ -25,8 +25,8 @@ class Posed:
     The objective is in units of the optimum, which a user knows only roughly, and each limit in units of its size.
     """
 
-    def __init__(self, design: Design, scaling: Scaling, digits: int | None = None) -> None:
-        self.design, self.digits, x0, span = design, digits, design.x0, design.upper - design.lower
+    def __init__(self, design: Design, scaling: Scaling, noise: Noise = Noise.NONE) -> None:
+        self.design, self.noise, x0, span = design, noise, design.x0, design.upper - design.lower
         positive = bool((design.lower >= 0).all() and (x0 > 0).all())
         self.logarithmic = positive and scaling in (Scaling.LOGARITHMS, Scaling.ALL_LOGARITHMS)
         self._log_outputs = positive and scaling is Scaling.ALL_LOGARITHMS
@@ -56,10 +56,7 @@ class Posed:
 
     def observe(self, u: Array) -> tuple[Array, float]:
         """The objectives, the equalities' errors and the inequalities' margins in a row, and the true merit."""
-        f, c = self.design.simulate(self.x(u))
-        merit, f = self.design.merit(f, c), np.atleast_1d(f)
-        if self.digits:
-            f, c = printed(f, self.digits), printed(c, self.digits)
+        f, c, merit = self.design.observe(self.x(u), self.noise)
         errors = self._relative(c[self._rows], self._ends, self.design.c_size[self._rows])
         return np.concatenate([self._relative(f, self._optimum, abs(self._optimum)), self._signs * errors]), merit
 

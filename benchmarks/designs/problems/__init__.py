@@ -25,7 +25,7 @@ class Family(StrEnum):
     MIXED = "mixed"
 
 
-CUTEST = ("HS64", "HS72"), ("HS71", "HS74"), ("HS100", "HS104"), ("HS107", "HS111"), ("HS113", "HS117")
+CUTEST = ("HS64", "HS72"), ("HS71", "HS74"), ("HS100", "HS104"), ("HS107", "HS111"), ("HS113", "HS114")
 _MODELS = {
     Family.LIMITS: (
         (structures.spring, structures.weld),
@@ -69,7 +69,7 @@ def suite(half: str, family: Family = Family.LIMITS) -> list[Design]:
 
 
 def optima() -> dict[str, dict[str, float]]:
-    """What `python -m benchmarks.designs optima` found: "n", "f_star" and, by enumeration, "runner_up"."""
+    """What `python -m benchmarks.designs problems` found: "n", "f_star" and, by enumeration, "runner_up"."""
     return json.loads(OPTIMA.read_text())
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from benchmarks.noise import DIGITS, Noise
+from benchmarks.problems.problem import printed
 from dfo_dist.problem import Array
 
 VIOLATION = 1e-4  # of a limit's size, which a good point may have
@@ -65,6 +67,12 @@ class Design:
 
     def good(self, f: float | Array, c: Array) -> bool:
         return self.merit(f, c) <= self.target()
+
+    def observe(self, x: Array, noise: Noise) -> tuple[Array, Array, float]:
+        """The objectives and the limited outputs as a solver sees them, and the true merit."""
+        f, c = self.simulate(x)
+        seen = [printed(part, DIGITS) if noise is Noise.ROUNDED else part for part in (np.atleast_1d(f), c)]
+        return *seen, self.merit(f, c)
 
     def is_integer(self, index: int) -> bool:
         values = self.allowed.get(index)
