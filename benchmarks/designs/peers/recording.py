@@ -37,13 +37,13 @@ DERIVATIVE_FREE = [
 def record() -> None:
     for family, noise in (Family.MINIMAX, Noise.NONE), (Family.LIMITS, Noise.NONE), (Family.LIMITS, Noise.ROUNDED):
         tune_slsqp(_settings(family=family, noise=noise))
-    for variant, half in product(MIXED, HALVES):
-        race(variant, _settings(family=Family.MIXED, suite=half))
     for variant, noise, half in product(DERIVATIVE_FREE, (Noise.NONE, Noise.ROUNDED), HALVES):
         settings = _settings(family=Family.LIMITS, noise=noise, suite=half)
         stops = [setting for setting in race(variant, settings) if setting.measure is Measure.STOP]
         for radius in LAST_RADII if stops else ():
             race(replace(variant, tolerance=radius), stops)
+    for variant, half in product(MIXED, HALVES):
+        race(variant, _settings(family=Family.MIXED, suite=half))
 
 
 def tune_slsqp(settings: list[DesignSetting]) -> None:
