@@ -1,6 +1,6 @@
 """dfo_dist's side: the real driver, on the simulated clock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from benchmarks.scores import Measure, Stop
 from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.problem import Array
+from dfo_dist.runtime.executors.base import Event
 from dfo_dist.runtime.simulated import SimulatedExecutor
 from dfo_dist.simulators import Function
 
@@ -38,9 +39,9 @@ class Watched(SimulatedExecutor):
             self.reach = min(self.reach, self.now() + 1)  # it is called as the round begins
         return f, self.limited
 
-    def wait(self, until: float) -> Any:
+    def wait(self, until: float) -> Iterator[Event]:
         for event in super().wait(until):
-            if self.setting.measure is Measure.ROUNDS and self.reach < np.inf:
+            if self.setting.measure is Measure.ROUNDS and self.reach <= self.now():
                 raise Finished
             yield event
 
