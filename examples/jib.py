@@ -48,4 +48,5 @@ if __name__ == "__main__":
     print(result, "\n")
     print(*(f"{name} = {value:.1f} mm" for name, value in zip(jib.names, result.x, strict=True)), sep="\n")
     print(f"Mass: {result.fun:.3f} kg. Highest stress: {result.outputs['stress'].max():.2f} MPa.")
-    print(f"Sag: {result.outputs['sag']:.3f} mm. Allowing 0.1 mm more would save {result.multipliers['sag'] / 10:.2f} kg.")
+    sag, saving = result.outputs["sag"], result.multipliers["sag"] / 10
+    print(f"Sag: {sag:.3f} mm. Allowing 0.1 mm more would save {saving:.2f} kg.")

@@ -41,6 +41,12 @@ def test_cantilever_agrees_with_beam_theory(tmp_path):
     assert [float(found) for found, _ in depths[:-1]] == pytest.approx([float(d) for _, d in depths[:-1]], rel=0.03)
 
 
+def test_the_jib_is_as_light_as_its_limits_allow(tmp_path):
+    output = output_of("jib.py", tmp_path)
+    mass, stress, sag = (float(re.search(rf"{name}: (\S+)", output)[1]) for name in ("Mass", "Highest stress", "Sag"))
+    assert mass == pytest.approx(14.8094, rel=1e-3) and stress <= 110 and sag <= 4  # SLSQP's, at each thickness
+
+
 def test_the_diodes_forecast_narrows_when_the_hot_measurements_are_given_weight(tmp_path):
     assert shutil.which("ngspice"), "this test needs ngspice: apt-get install ngspice"
     folder = shutil.copytree(EXAMPLES / "diode", tmp_path / "diode", ignore=shutil.ignore_patterns("dfo-runs"))
