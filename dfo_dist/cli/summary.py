@@ -340,6 +340,7 @@ def as_json(result: Result) -> dict[str, Any]:
         covariance = result.get("covariance")
         document["covariance"] = None if covariance is None else dict(zip(names, map(named, covariance), strict=True))
         document["output_errors"] = result.get("output_errors")
+        document["costs"] = {share.name: share.cost for share in Breakdown(result).shares}
     document["outputs"] = result.outputs or ({} if "cost" in result else {objective_name(result): result.fun})
     document |= {key: result[key] for key in ("maxcv", "margins", "multipliers", "violated") if key in result}
     document["ignored"] = [names[i] for i in result.ignored]

@@ -25,9 +25,6 @@ class Output:
     weight: float = 1.0
     minimize: bool | Literal["max"] = False
     maximize: bool | Literal["min"] = False
-    lower: float | list[float] | None = None
-    upper: float | list[float] | None = None
-    equals: float | list[float] | None = None
     observations: str | None = None
     observed: str | None = None
     by: str | list[str] | None = None
@@ -37,6 +34,10 @@ class Output:
     interpolate: bool = False
     log: bool = False
     group: str | None = None
+    lower: float | list[float] | None = None
+    upper: float | list[float] | None = None
+    equals: float | list[float] | None = None
+    every: bool | None = None
 
     def __post_init__(self) -> None:
         for group in (
@@ -62,7 +63,13 @@ class Output:
             raise ProblemError(f"target must be a finite number or a list of them, not {self.target}")
         if self.minimize not in (True, False, "max") or self.maximize not in (True, False, "min"):
             raise ProblemError('minimize is true, false or "max", and maximize is true, false or "min"')
-        limits_of(self)
+        limits = limits_of(self)
+        if self.every is not None and any(map(self._has, ("target", "observations", "minimize", "maximize"))):
+            raise ProblemError(
+                "every is for a limit or a forecast; a target or an objective says how many values count"
+            )
+        if self.every is False and limits is not None and limits.shape[1] > 1:
+            raise ProblemError("with every = false only the last value counts, so give one limit")
         if self.log and self.target is not None and np.min(self.target) <= 0:
             raise ProblemError(f"with log = true, a target must be positive, not {np.min(self.target):g}")
 

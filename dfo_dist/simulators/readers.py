@@ -48,12 +48,13 @@ class Reader:
                 self.observations = Observations.read(path, output.observed or self.column, output, measured)
             self.targets, self.weights = self.observations.values, self.observations.weights
         self.limits = limits_of(output)
+        every = self.limits is not None and self.pattern is None if output.every is None else output.every
         self.count: int | None = self.weights.size
         listed = 0 if self.limits is None or self.limits.shape[1] == 1 else self.limits.shape[1]
         if self.targets is not None or True in (output.minimize, output.maximize):
             if listed not in (0, self.count):
                 raise ProblemError(f"there are {listed} limits for {self.count} values")
-        elif listed or output.peak or (self.limits is not None and self.pattern is None):
+        elif listed or output.peak or every:
             self.many, self.count = True, listed or None
 
     @property

@@ -124,6 +124,24 @@ def test_a_functions_worst_case():
     assert result.x.sum() == pytest.approx(2, abs=2e-6) and result.fun == result.outputs["gain"].min()
 
 
+def test_every_chooses_between_all_values_and_the_last():
+    outputs = """
+        all = { pattern = '= (\\S+)', every = true, upper = 9 }
+        last = { file = "stress.csv", column = "place", every = false, lower = 3 }
+        profile = { file = "stress.csv", column = "stress", every = true }
+        [constraints]"""
+    problem = PROBLEM.replace("[constraints]", outputs).replace("(\\S+)' }", "(\\S+)', minimize = true }")
+    said = json.loads(command("run", "--json", problem=problem).stdout)["outputs"]
+    assert said["all"] == [said["mass"], said["sag"]] and said["last"] == 4 and said["profile"] == said["stress"]
+
+
+def test_an_evaluation_with_another_number_of_values_has_failed():
+    limit = NonlinearConstraint(lambda x: [x @ x] * (3 if -0.8 < x[0] < 0.2 else 2), -np.inf, 2)
+    result = dfo_dist.minimize(np.sum, [0.2, 0.1], constraints=limit, max_evals=30, **QUICK | {"run_dir": "run"})
+    errors = dfo_dist.load("run").history["error"].drop_null().to_pylist()
+    assert len(errors) == result.nfail > 0 and "has 3 values, where 2 are expected" in errors[0]
+
+
 def test_a_stopped_run_resumes_and_loads():
     early = solve(2, LinearConstraint([1, 0], lb=-0.5), max_evals=12)
     assert not early.success and dfo_dist.load("run").x.tolist() == early.x.tolist()

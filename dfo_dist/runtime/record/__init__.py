@@ -159,7 +159,8 @@ class Record:
         try:
             self.history.problem = before.sized(sizes)
         except ValueError as error:
-            evaluation.report = replace(evaluation.report, outcome=Outcome.FAILED, error=str(error), output=None)
+            reason = f"{error}: the number must be the same in each evaluation."
+            evaluation.report = replace(evaluation.report, outcome=Outcome.FAILED, error=reason, output=None)
             evaluation.report.value = math.nan
         if before is not self.history.problem and self.folder is not None and self._journal is not None:
             with self._writing():
