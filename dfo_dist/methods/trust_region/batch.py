@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfo_dist.methods.trust_region.discrete import alternatives
+from dfo_dist.methods.trust_region.discrete import alternatives, rounded_trials
 from dfo_dist.methods.trust_region.grid import pin
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
@@ -73,7 +73,10 @@ def solve_trials(
     if local.space.discrete.any():
         found = alternatives(local, visited, width, stride.radius, stride.caution, gain, negligible)
         better = min(int((-found.merits > trials.gains[0]).sum()), count)
-        trials, others = found.trials.take([*range(better)]).then(trials), found.trials
+        if better:  # among fine levels the best few are alike, so bolder steps follow the first
+            bolder = rounded_trials(local, radii, cautions, gain).then(found.trials.take([*range(1, better)]))
+            trials = found.trials.take([0]).then(bolder).then(trials)
+        others = found.trials
     promised = trials.gains[0] * local.value_unit
     return (
         local,
@@ -114,7 +117,7 @@ class Batch:
                 if self.progress.nearly or local.space.discrete.all()
                 else (count - len(planned)) // 3
             )
-            others = self.others[_unlike(local, self.others, np.vstack([underway, steps]))][:room]
+            others = self.others[_unlike(local, self.others, np.vstack([underway, steps]), self.progress.nearly)][:room]
             planned, steps = planned | self._expect(others, Purpose.TRIAL), np.vstack([steps, others])
         if len(suggested) and len(planned) < max(count, 2):
             gains, deviations = local.gains(local.steps(suggested))
@@ -220,11 +223,11 @@ def _levelled(local: Local, pool: Array, centre: Array, rng: np.random.Generator
     return pool
 
 
-def _unlike(local: Local, steps: Array, taken: Array) -> list[int]:
-    """The steps that differ notably from the incumbent, from `taken` and from one another."""
+def _unlike(local: Local, steps: Array, taken: Array, by_level: bool = False) -> list[int]:
+    """The steps that differ notably, or else `by_level`, from the incumbent, from `taken` and from one another."""
     kept, others = [], np.vstack([taken, np.zeros(len(local.x))])
     for i, step in enumerate(steps):
-        levels = (np.abs(others - step)[:, local.space.discrete] > 1e-9).any(axis=1)
+        levels = (np.abs(others - step)[:, local.space.discrete] > 1e-9).any(axis=1) & by_level
         apart = ((local.lengths(others - step) > ALIKE * local.lengths(step)) | levels).all()
         if apart and (local.points(step) != local.x).any():
             kept.append(i)

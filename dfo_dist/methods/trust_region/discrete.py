@@ -77,6 +77,15 @@ def alternatives(
     return Alternatives(trials.take(order), adjusted.merits[order])
 
 
+def rounded_trials(local: Local, radii: Array, cautions: Array, gain: float) -> Trials:
+    """The relaxed step of each boldness at its nearest levels, where those are not the incumbent's."""
+    space, n = local.space, len(local.x)
+    relaxed = Sequential(local, np.zeros((len(radii), n)), np.zeros(n, bool), radii, cautions, gain).solve()
+    starts = local.steps(np.array([space.snap(x) for x in local.points(relaxed.steps)]))
+    moved = starts[:, space.discrete].any(axis=1)
+    return Sequential(local, starts[moved], space.discrete, radii[moved], cautions[moved], gain).solve(ADJUSTING)
+
+
 def _leaves(local: Local, program: Program, centre: Array, radius: float) -> Iterator[Array]:
     """Steps with allowed values, roughly best first: each is a dive from the best node that has been left."""
     space, tickets, solved = local.space, counting(), 0
