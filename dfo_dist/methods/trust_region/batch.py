@@ -215,7 +215,7 @@ def _levelled(local: Local, pool: Array, centre: Array, rng: np.random.Generator
         return pool
     sides = np.where(centre == 0, rng.choice([-1, 1], len(x)), np.sign(centre)).astype(int)
     for row, i in enumerate(np.flatnonzero(space.discrete).tolist() * (1 + 4 * space.discrete.all())):
-        origin = x if row < space.discrete.sum() else local.points(pool[rng.integers(row)])
+        origin = x if row < space.discrete.sum() else local.points(pool[rng.integers(min(row, len(pool)))])
         moved = [
             space.stepped(origin, i, side * sides[i] * rng.choice([1, 1 - 2 * (origin is not x)])) for side in (1, -1)
         ]
