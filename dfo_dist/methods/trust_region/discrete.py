@@ -46,10 +46,13 @@ def visits(samples: Samples) -> Counter[bytes]:
 def alternatives(
     local: Local, visited: Counter[bytes], width: int, radius: float, caution: float, gain: float, negligible: float
 ) -> Alternatives:
-    """Those that branch and bound finds about the relaxed step, and the incumbent's neighbours."""
+    """Those that branch and bound finds about the relaxed step, and the incumbent's neighbours.
+
+    That step takes the model at its word, since a careful one would keep to the levels that have been tried.
+    """
     space, n, discrete = local.space, len(local.x), local.space.discrete
     radius = max(radius, 1)  # short steps of the continuous variables say nothing of how far the levels may lie
-    relaxed = Sequential(local, np.zeros((1, n)), np.zeros(n, bool), np.array([radius]), np.array([caution]), gain)
+    relaxed = Sequential(local, np.zeros((1, n)), np.zeros(n, bool), np.array([radius]), np.zeros(1), gain)
     centre = relaxed.solve().steps[0]
     program = relaxed.program(0).shifted(relaxed.shifts[0], np.eye(n), centre)
     leaves = islice(
