@@ -47,6 +47,13 @@ def test_whole_numbers_with_a_fixed_sum():
     assert result.success and result.x.tolist() == [2, 4, 6] and set(np.sum(points, axis=1)) == {12}
 
 
+def test_fine_levels_far_away_are_soon_reached():
+    result = dfo_dist.minimize(
+        lambda x: 1 + (x[0] / 54321 - 1) ** 2 * 1e6 + (x[1] - 1) ** 2, [1000, 0], integrality=[1, 0], **QUICK
+    )
+    assert result.success and result.x[0] == 54321 and result.rounds <= 12
+
+
 def test_a_fit_with_a_whole_exponent():
     t = np.linspace(0.5, 2, 12)
     result = dfo_dist.least_squares(lambda x: x[0] * t ** x[1] - 2 * t**3.2, [1, 1], integrality=[0, 1], **QUICK)

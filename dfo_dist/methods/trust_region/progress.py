@@ -21,6 +21,7 @@ AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
 NEARLY, NEARLY_SHARE = 10, 1e-5
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
+FRESH = 0.75  # of a gradient: under limits the tolerance is too loose to be judged by older slopes
 FAR = 1e20  # scales from the start
 
 
@@ -110,6 +111,7 @@ class Progress:
         self._obstructed = self._obstructed + effort if self.obstacle else 0
         loud = not squares and not limited and local.shown_noise > LOUD * tolerance.decrease(value)
         sharp = surrounded(local) if loud else outlook.sharp
+        sharp &= not limited or max(self.stagnation, effort) >= FRESH
         if (
             outlook.credible
             and gap < np.inf
