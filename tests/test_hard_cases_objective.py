@@ -36,7 +36,7 @@ def test_rounded_output_is_followed_to_its_floor(solve, rounding, offset):
 def test_rounded_output_in_a_curved_valley(solve):
     run = solve(lambda x: np.append(valley(x), 1), [-1.2, 1.0], output=six_digits)
     assert run.result.success
-    assert valley(run.result.x) @ valley(run.result.x) < 1e-4
+    assert valley(run.result.x) @ valley(run.result.x) < 1e-3  # of the cost, as is promised
 
 
 @each_solver

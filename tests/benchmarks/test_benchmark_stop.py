@@ -33,7 +33,7 @@ def made_up(entry, rounds):
 
 def test_the_halves_share_no_problem_and_match_in_size():
     tuning, confirming = (sizes(f"simulations-{half}-all") for half in HALVES)
-    assert sorted([*tuning, *confirming]) == sorted(MODELS)
+    assert sorted([*tuning, *confirming]) == sorted(model.__name__ for pair in PAIRS for model in pair.models)
     for pair in PAIRS:
         assert 1 / 1.6 < tuning[pair.name("tuning")] / confirming[pair.name("confirming")] < 1.6
 

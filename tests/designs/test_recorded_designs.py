@@ -89,8 +89,9 @@ def test_a_new_limit_on_a_table_that_was_kept_reuses_it():
 
 
 def test_an_infeasible_design_is_no_success():
-    ran = command("run", problem=PROBLEM.replace("upper = 5 }", "upper = 1e-3 }"))
+    ran = command("run", "--max-evals", "400", problem=PROBLEM.replace("upper = 5 }", "upper = 1e-3 }"))
     assert ran.exit_code == 3 and "It breaks sag" in ran.stdout and "broken" in ran.stdout
+    assert dfo_dist.load("dfo-runs/beam").status is dfo_dist.Status.INFEASIBLE
     assert "broken" in Path(command("report").stdout.strip()).read_text()
 
 

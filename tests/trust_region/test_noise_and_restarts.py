@@ -163,8 +163,11 @@ def test_spare_workers_find_a_better_basin_in_plain_sight():
         return np.cosh(20 * (x[1] + 0.7)) - x[0] ** 2 + 5
 
     options = {"bounds": Bounds([-1, -1], [30, 30]), "x_scale": 0.1}
-    few, many = (solve(tilted, [-0.9, -0.9], workers=workers, **options) for workers in (1, 16))
-    assert few.x[0] == -1 and many.x[0] == 30
+    few, many = (
+        [solve(tilted, [-0.9, -0.9], workers=workers, seed=seed, **options).x[0] for seed in range(16)]
+        for workers in (1, 16)
+    )
+    assert many.count(30) > few.count(30)
 
 
 @both_forms

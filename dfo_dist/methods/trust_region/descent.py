@@ -228,6 +228,8 @@ class Descent:
         local = self._reprice(local, min(effort, 1))
         visited = visits(samples) if local.space.discrete.any() else Counter()
         local, trials, others, self.stride = solve_trials(local, self.width, stride, progress.negligible, visited)
+        untried = [self._noise.random or not samples.rows_at(local.space.snap(x)) for x in local.points(others)]
+        others = others[np.array(untried, bool)]
         status = progress.judge(local, trials, self.value, stride.radius, effort, self._gap(local))
         if local.space.discrete.all():  # only the neighbours can tell
             status = Status.SMALL_RADIUS if self._gap(local) < np.inf else Status.INFEASIBLE
