@@ -96,8 +96,8 @@ class Choices:
         elif goal.prior is not None:
             sigma = read_distribution(self.prior, space.x0.size)[1]
             space = replace(space, deviations=np.sqrt(sigma.diagonal()) if sigma.ndim == 2 else sigma)
-        named = goal.outputs.series if goal.outputs else ()
-        if space.linear is None and not space.levels and not any(each.limited or each.peak for each in named):
+        named = goal.outputs
+        if space.linear is None and not space.levels and not (named and (named.has_limits or named.peak)):
             return space, goal
         if self.method == "fd":
             raise ValueError("method='fd' takes no constraints, maxima or discrete variables; use the default method")

@@ -23,12 +23,12 @@ def describe_limits(space: Space, goal: Limited, answer: Answer, result: Result)
     )
     known = abs(goal.report(1)) * known
     if (named := goal.outputs) is not None:
-        raw = np.hstack([np.zeros(0), *result.outputs.values()])
+        inside = goal.margins(np.hstack([np.zeros(0), *result.outputs.values()]))
         signed, limits = known[: len(rows.peak)] * np.where(rows.equal, rows.slopes, 1), ~rows.peak
         rates = goal.units * np.bincount(rows.columns[limits] - named.used.size, signed[limits], goal.units.size)
         names = [each.name for each in named.series if each.limited for _ in each.keys]
-        margins, multipliers = _by_name(names, goal.margins(raw)), _by_name(names, rates)
-        broken = _by_name(names, goal.margins(raw) < -goal.tolerances)
+        margins, multipliers = _by_name(names, inside), _by_name(names, rates)
+        broken = _by_name(names, inside < -goal.tolerances)
     if (linear := space.linear) is not None:
         values, equal = linear.matrix @ result.x, linear.lower == linear.upper
         rates = known[len(rows.peak) :].reshape(2, -1).sum(axis=0)[: len(values)]

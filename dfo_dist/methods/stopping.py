@@ -58,8 +58,8 @@ class Tolerance:
 
     def gain(self, value: float, share: float = FTOL) -> float:
         share = DESIGN_FTOL if isinstance(goal := self.task.goal, Limited) and goal.rows.columns.size else share
-        if self.statistical(value):
-            gain = min(OFFSET**2 * self.variance(value) * np.sqrt(self.task.space.n), COST_SHARE * value)
+        if self.ftol is None and (variance := self.variance(value)) > 0:
+            gain = min(OFFSET**2 * variance * np.sqrt(self.task.space.n), COST_SHARE * value)
         else:
             gain = (share if self.ftol is None else self.ftol) * self.size(value)
         if self.task.target is not None and value > self.task.target:  # the user wants that, if it can be had

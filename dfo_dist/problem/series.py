@@ -76,6 +76,11 @@ class Outputs:
         return any(each.peak for each in self.series)
 
     @property
+    def has_limits(self) -> bool:
+        """Even if their sizes are not yet known."""
+        return any(each.limited for each in self.series)
+
+    @property
     def unsized(self) -> bool:
         return not all(each.keys for each in self.series)
 

@@ -141,7 +141,7 @@ def _run(
             space = replace(own, x0=space.x0, limits=space.limits, log=log_, linear=None)
             space = constrained(space, own.linear, own.levels)
             return optimize(function, space, replace(function.goal, sign=1.0), options)
-        if own.linear or own.levels or (named and any(each.limited for each in named.series)):
+        if own.linear or own.levels or (named and named.has_limits):
             raise ValueError("this simulation has limits or discrete parameters of its own: declare all of them in it")
     goal = goal_with(simulated, squares, peak)
     if goal.outputs is not None:

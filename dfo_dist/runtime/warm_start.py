@@ -49,7 +49,7 @@ def read_warm_start(source: Any, problem: Problem, reread: Reread | None) -> lis
     if len(points) and points.shape[1] != problem.x0.size:
         raise ValueError(f"the points of warm_start have {points.shape[1]} variables, but x0 has {problem.x0.size}")
     given = [_given(x[order], judge(raw, x[order], problem.goal.plain)) for x, raw in zip(points, outputs, strict=True)]
-    if any(each.limited or each.peak for each in problem.series):
+    if (named := problem.goal.outputs) and (named.has_limits or named.peak):
         given.sort(key=lambda each: np.nan_to_num(each.report.value, nan=np.inf))
         for each in given:
             each.report.value, each.report.violation, _ = problem.goal.judge(each.x, each.output)

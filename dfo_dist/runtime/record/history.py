@@ -104,7 +104,7 @@ class History:
             )
             for batch in table.to_batches()
         ]
-        if any(each.limited for each in self.problem.series):
+        if goal.outputs.has_limits:
             table = table.append_column("violation", pa.array(self._violations(table)))
         return table.add_column(table.column_names.index("outputs"), "residuals", pa.chunked_array(residuals, VECTORS))
 
@@ -167,7 +167,7 @@ class History:
         return pa.record_batch(columns, schema=self.schema)
 
     def _violations(self, table: pa.Table) -> Array:
-        if not any(each.limited for each in self.problem.series):
+        if (named := self.problem.goal.outputs) is None or not named.has_limits:
             return np.zeros(table.num_rows)
         said = itertools.chain.from_iterable(map(self._outputs, table.to_batches()))
         return np.array([self.problem.goal.judge(x, raw)[1] for x, raw in zip(points_of(table), said, strict=True)])
