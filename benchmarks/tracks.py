@@ -139,6 +139,11 @@ def _priors() -> Table:
     return Table(("Half", "Workers"), tracks)
 
 
+def _dense(half: str) -> Table:
+    tracks = [Track((count,), (Entry(Setting(f"dense-{half}", SCALAR, Noise.NONE, count)),)) for count in (32, 128)]
+    return Table(("Workers",), tracks)
+
+
 NOISY_TARGETS = {
     (noise, form, workers): target
     for noise, form, pair in [
@@ -154,6 +159,8 @@ TABLES = {
     "stop-confirming": _stop("confirming", {"all": 1.5, "third-party": 2}),
     "stop-tuning": _stop("tuning", {}),
     "priors": _priors(),
+    "dense-confirming": _dense("confirming"),
+    "dense-tuning": _dense("tuning"),
     "more-wild": _smooth("more-wild", {SQUARES: (1.3, 2, 2.3, 2.7), SCALAR: (1.3, 2, 2.5, 4)}),
     "held-out": _held_out(),
     "noisy": _noisy([Noise.MULTIPLICATIVE, Noise.ROUNDED], Measure.ROUNDS, NOISY_TARGETS),

@@ -29,6 +29,7 @@ class Group:
     noise: Noise
     without: tuple[str, ...] = SLOW
     uneven: bool = False  # whether time under uneven durations is measured too
+    packages: tuple[str, ...] = PACKAGES
 
 
 GROUPS = {
@@ -37,6 +38,13 @@ GROUPS = {
     "multiplicative": Group(("more-wild",), Noise.MULTIPLICATIVE, ("tranquilo",)),
     "rounded": Group(("more-wild",), Noise.ROUNDED),
     "wide": Group(("tuning", "confirming", "bounded-confirming", "non-polynomial-confirming"), Noise.NONE),
+    # They have no residuals, and a solver of one evaluation a round cannot lead on 32 workers.
+    "dense": Group(
+        ("dense-tuning", "dense-confirming"),
+        Noise.NONE,
+        (*SLOW, "least_squares", "DFO-LS", "NLopt BOBYQA"),
+        packages=("scipy", "cma", "numpy"),
+    ),
     "additive": Group(("more-wild",), Noise.ADDITIVE),
     "chi-squared": Group(("more-wild",), Noise.CHI_SQUARED),
 }
@@ -123,5 +131,5 @@ def _append(name: str, peer: Peer, seed: int) -> None:
             rows += [(peer.name, batching, peer.form, problem.name, seed, *item) for item in ledger.measures().items()]
     table = pd.concat([store.read(name), pd.DataFrame(rows, columns=store.COLUMNS)], ignore_index=True)
     table = table.astype({"seed": "int8", "cost": "float32", "form": str})
-    store.write(name, table, PACKAGES)
+    store.write(name, table, group.packages)
     print(f"{name}: {peer.name}, seed {seed}, {time.process_time() - started:.0f} s", *broken, sep="\n  ", flush=True)

@@ -11,6 +11,7 @@ from benchmarks.problems import simulations
 from benchmarks.problems.calibrations import calibrations
 from benchmarks.problems.copies import copies
 from benchmarks.problems.cutest import cutest
+from benchmarks.problems.dense import dense
 from benchmarks.problems.more_wild import medium, more_wild
 from benchmarks.problems.nist import fits
 from benchmarks.problems.problem import HALVES, Problem, checksum
@@ -55,6 +56,7 @@ SUITES: dict[str, Callable[[], list[Problem]]] = {
     "copies": copies,
     **{half: partial(_half, half) for half in HALVES},
     **{f"{family}-{half}": partial(_family_half, family, half) for family in SHARES for half in HALVES},
+    **{f"dense-{half}": partial(dense, half) for half in HALVES},
     **{f"non-polynomial-{half}": partial(_non_polynomial, half) for half in HALVES},
     **{name: partial(_simulations, name) for name in simulations.SUITES},
 }

@@ -13,8 +13,9 @@ from scipy.optimize import least_squares, minimize
 from benchmarks.peers.stopping import LeastSquares, Memo
 from benchmarks.problems.calibrations import MODELS, calibration
 from benchmarks.problems.cutest import GroupSum
+from benchmarks.problems.dense import dense
 from benchmarks.problems.nist import regressions
-from benchmarks.problems.problem import Problem, checksum, generator, update_catalogue
+from benchmarks.problems.problem import HALVES, Problem, checksum, generator, update_catalogue
 from benchmarks.problems.simulations import note_least, simulation
 from benchmarks.problems.simulations.calibration import Calibration
 from dfo_dist.problem import Array
@@ -47,6 +48,12 @@ def select() -> None:
             family[name] = {"f_star": f_star, "polynomial": _is_polynomial(problem)}
     found["calibrations"] = {name: {"f_star": _lowest(calibration(name, np.nan))[0]} for name in MODELS}
     update_catalogue(found)
+    find_dense()
+
+
+def find_dense() -> None:
+    problems = [problem for half in HALVES for problem in dense(half)]
+    update_catalogue({"dense": {problem.name: {"f_star": _lowest(problem)[0]} for problem in problems}})
 
 
 def find_least(name: str) -> None:
