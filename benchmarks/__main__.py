@@ -1,22 +1,21 @@
-"""The benchmark's commands. docs/benchmarks.md describes them."""
+"""The benchmark's commands. benchmarks/README.md describes them."""
 
 import argparse
 import ast
 import dataclasses
-import os
-import platform
 import time
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
-from benchmarks import ours, plots, side_by_side, solver_time, tables
+from benchmarks import busy as busy_workers
+from benchmarks import ours, side_by_side, solver_time, storage, tables
+from benchmarks.page import write
 from benchmarks.peers import records, stop_records, store
 from benchmarks.problems.selection import find_least, select
 from benchmarks.problems.simulations import MODELS
 from benchmarks.problems.simulations.tools import Missing
-from benchmarks.tracks import TABLES, TRACKS, Entry, Track
+from benchmarks.tracks import PUBLISHED, TRACKS, Entry, Track, matching
 from dfo_dist.methods.finite_difference import FiniteDifferenceSettings
 from dfo_dist.methods.trust_region import TrustRegionSettings
 
@@ -24,20 +23,22 @@ GROUPS = [*records.GROUPS, stop_records.GROUP]
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Run dfo_dist on the simulated clock beside the recorded peers, and update the page."""
+    """Run dfo_dist on the simulated clock beside the peers. The published tracks are the default, and are stored."""
     options = _options(dict(arguments.option), dict(arguments.setting))
+    names = matching(arguments.tracks or PUBLISHED, TRACKS)
     keeps = not (options or arguments.dry)
-    waiting = {name: _with_options(TRACKS[name][1], options) for name in _matching(arguments.tracks)}
+    kept = {entry for name in names if keeps and name in PUBLISHED for entry in TRACKS[name][1].needs}
+    waiting = {name: _with_options(TRACKS[name][1], options) for name in names}
     entries = dict.fromkeys(entry for track in waiting.values() for entry in track.needs)
     done: dict[Entry, pd.DataFrame] = {}
     if arguments.missing:
-        done = {entry: runs for entry in entries if (runs := tables.stored(entry)) is not None}
+        done = {entry: runs for entry in entries if (runs := storage.stored(entry)) is not None}
     started = time.monotonic()
     try:
         for entry, runs in ours.run([e for e in entries if e not in done], arguments.seeds, arguments.processes):
             done[entry] = runs
-            if keeps:
-                tables.store(entry, runs)
+            if entry in kept:
+                storage.store(entry, runs)
             for name, track in list(waiting.items()):
                 if comparison := tables.Comparison.of(TRACKS[name][0], track, done.get):
                     del waiting[name]
@@ -45,26 +46,20 @@ def run(arguments: argparse.Namespace) -> None:
                     if arguments.by_problem:
                         print(comparison.by_problem().to_string(float_format="{:.3g}".format), flush=True)
     finally:
-        if keeps:
-            page(arguments)
+        if kept:
+            write()
 
 
 def page(_: argparse.Namespace) -> None:
-    """Write the tables and plots of docs/benchmarks.md from the stored results."""
-    for name, table in TABLES.items():
-        tables.publish(name, tables.render(table))
-    coverage = tables.markdown(["Runs", *records.GROUPS], records.coverage().itertuples())
-    tables.publish("record", f"{coverage}\n\nRecorded with {store.versions('more-wild')}.")
-    tables.publish("stop-record", _stop_record())
-    for name in plots.PLOTTED:
-        plots.draw(name)
+    """Write the documentation's tables and plots from the stored results."""
+    write()
 
 
 def tracks(arguments: argparse.Namespace) -> None:
     """List the tracks, with the stored results where there are some."""
-    for name in _matching(arguments.tracks):
-        comparison = tables.Comparison.of(*TRACKS[name], tables.stored)
-        print(f"{name}: {comparison or 'not measured'}")
+    for name in matching(arguments.tracks or ["*"], TRACKS):
+        comparison = tables.Comparison.of(*TRACKS[name], storage.stored)
+        print(f"{name}: {comparison or 'not stored'}")
         if comparison and arguments.by_problem:
             print(comparison.by_problem().to_string(float_format="{:.3g}".format))
 
@@ -88,7 +83,15 @@ def solver(arguments: argparse.Namespace) -> None:
 def real(arguments: argparse.Namespace) -> None:
     """Time dfo_dist on real Ray, and on request the peers, with an objective that sleeps."""
     side_by_side.measure(arguments.solvers)
-    _publish_timed("real", side_by_side.table())
+    print(table := side_by_side.table())
+    tables.publish("real", table)
+
+
+def busy(arguments: argparse.Namespace) -> None:
+    """Measure on real Ray how busy the workers are at n = 100, with no thread variables set."""
+    busy_workers.without_thread_variables()
+    rows = busy_workers.rows(arguments.workers, arguments.seconds)
+    _publish_timed("busy", tables.markdown(busy_workers.HEADER, rows), arguments.dry)
 
 
 def problems(arguments: argparse.Namespace) -> None:
@@ -100,33 +103,10 @@ def problems(arguments: argparse.Namespace) -> None:
             find_least(name)
 
 
-def _stop_record() -> str:
-    """The best variant of each peer, on each half."""
-    rows = []
-    for name in _matching(["stop-*/all", "stop-*/third-party"]):
-        setting = TRACKS[name][1].entries[0].setting
-        best = [records.best_peer(setting, solver) for solver in stop_records.SOLVERS]
-        rows.append([f"`{name}`", *(f"{score.mean:.1f} ({score.solved:g})" for score in best)])
-    table = tables.markdown(["Track", *stop_records.SOLVERS], rows)
-    return f"{table}\n\nRecorded with {store.versions(stop_records.GROUP)}."
-
-
 def _publish_timed(name: str, table: str, partial: object = False) -> None:
     print(table)
     if not partial:
-        machine = (
-            f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, Python {platform.python_version()}"
-        )
-        tables.publish(name, f"{table}\n\nMeasured on {machine}.")
-
-
-def _matching(patterns: list[str]) -> list[str]:
-    names = []
-    for pattern in patterns or ["*"]:
-        if not (found := [name for name in TRACKS if fnmatchcase(f"{name}/", f"{pattern}/*")]):
-            raise SystemExit(f"No track matches {pattern!r}. `python -m benchmarks tracks` lists them.")
-        names += found
-    return names
+        tables.publish(name, f"{table}\n\nMeasured on {tables.machine()}.")
 
 
 def _options(options: dict[str, Any], settings: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -153,7 +133,7 @@ def _assignment(text: str) -> tuple[str, Any]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     commands, add = parser.add_subparsers(required=True), {}
-    for command in run, tracks, page, peers, solver, real, problems:
+    for command in run, tracks, page, peers, solver, real, busy, problems:
         sub = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
         sub.set_defaults(command=command)
         add[command] = sub.add_argument
@@ -173,6 +153,9 @@ def _parser() -> argparse.ArgumentParser:
     add[peers]("--again", action="store_true", help="discard the record first")
     add[solver]("--cases", nargs="+", choices=solver_time.LOADS, help="only these, leaving the page as it is")
     add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours, and peers not yet timed)")
+    add[busy]("--workers", type=int, default=16, help="(default 16)")
+    add[busy]("--seconds", type=float, default=25, help="of each of the four cases (default 25)")
+    add[busy]("--dry", action="store_true", help="leave the page as it is")
     add[problems]("--simulations", nargs="*", metavar="NAME", help="find their least χ² instead (default all)")
     return parser
 

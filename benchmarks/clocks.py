@@ -13,7 +13,7 @@ from dfo_dist.problem import Array
 
 PENALTY = 2  # an unsolved problem costs this many caps
 FIXED_ROUNDS = 30  # after which the returned x is judged
-SPREAD = 1.0  # σ of the logarithm of uneven durations, whose mean is 1
+SPREAD = 1.0  # σ of the logarithm of uneven durations, whose mean is 1 s
 UNEVEN_WORKERS = 32
 DRAWS = 32  # of the durations, for each run of a peer
 

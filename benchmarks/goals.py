@@ -11,8 +11,8 @@ import pandas as pd
 
 import dfo_dist
 from benchmarks.clocks import PENALTY, round_cap
-from benchmarks.ours import prepare
 from benchmarks.peers.stopping import LEADING, LeastSquares, Memo
+from benchmarks.pool import prepare
 from benchmarks.problems.problem import HALVES, generator
 from benchmarks.problems.simulations import SUITES, simulation
 from benchmarks.problems.simulations.calibration import Calibration

@@ -2,18 +2,17 @@
 
 import dataclasses
 import itertools
-import logging
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 import dfo_dist
 from benchmarks.clocks import FIXED_ROUNDS, PENALTY, Finished, durations, round_cap
 from benchmarks.noise import Case, Form
+from benchmarks.pool import pool
 from benchmarks.problems.problem import Problem, generator
 from benchmarks.problems.simulations import simulation
 from benchmarks.scores import Measure, Stop
@@ -23,7 +22,6 @@ from dfo_dist.methods.result import Result
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region import TrustRegionSettings
 from dfo_dist.problem import Array
-from dfo_dist.runtime import log
 from dfo_dist.runtime.executors.base import Evaluation, Event
 from dfo_dist.runtime.simulated import SimulatedExecutor
 
@@ -72,7 +70,7 @@ def cost(entry: Entry, index: int, seed: int) -> float:
     cluster: dict[str, Any] = {"seed": seed}
     limits: dict[str, Any] = {"max_time": setting.cap(problem.n)}
     if setting.measure is Measure.TIME:
-        cluster["duration"] = lambda _: float(durations(rng, ()))
+        cluster |= {"duration": lambda _: float(durations(rng, ())), "solver": "measured", "training": "measured"}
         limits["max_evals"] = round_cap(problem.n, setting.workers) * setting.workers
     if entry.faults:
         deaths = itertools.count(rng.uniform(0, NODE_LIFE), NODE_LIFE)
@@ -129,7 +127,7 @@ def _solve(
     try:
         result = solve(objective, problem.x0, executor=executor, run_dir=False, progress=False, **options)
     except Exception as error:
-        error.add_note(f"in {entry.name}, on {problem.name} with seed {seed}")
+        error.add_note(f"in {entry}, on {problem.name} with seed {seed}")
         raise
     if result.status is Status.INTERRUPTED:
         raise KeyboardInterrupt
@@ -142,24 +140,18 @@ def _row(entry: Entry, index: int, name: str, seed: int) -> dict[str, Any]:
     return {"problem": name, "seed": seed, **figures}
 
 
-def prepare() -> None:
-    threadpool_limits(1)
-    log.setLevel(logging.ERROR)  # some problems do ignore a variable
-
-
 def run(entries: Iterable[Entry], seeds: int, processes: int) -> Iterator[tuple[Entry, pd.DataFrame]]:
     """Each entry's runs, as soon as they are complete. Later entries keep the processes busy meanwhile."""
-    pool = ProcessPoolExecutor(processes, initializer=prepare)
     futures: dict[tuple[Entry, str, int], Future[dict[str, Any]]] = {}
 
     def submit(entry: Entry, index: int, name: str, seed: int) -> Future[dict[str, Any]]:
         """Suites that share a problem share its runs."""
         key = dataclasses.replace(entry, setting=dataclasses.replace(entry.setting, suite="")), name, seed
         if key not in futures:
-            futures[key] = pool.submit(_row, entry, index, name, seed)
+            futures[key] = executor.submit(_row, entry, index, name, seed)
         return futures[key]
 
-    try:
+    with pool(processes) as executor:
         jobs = {
             entry: [
                 submit(entry, *problem, seed) for problem in enumerate(entry.setting.sizes) for seed in range(seeds)
@@ -168,5 +160,3 @@ def run(entries: Iterable[Entry], seeds: int, processes: int) -> Iterator[tuple[
         }
         for entry, submitted in jobs.items():
             yield entry, pd.DataFrame([future.result() for future in submitted])
-    finally:
-        pool.shutdown(cancel_futures=True)

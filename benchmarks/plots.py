@@ -6,11 +6,11 @@ import numpy as np
 
 from benchmarks.peers.records import scores
 from benchmarks.scores import Score, Setting
-from benchmarks.tables import PAGE, stored
+from benchmarks.storage import stored
+from benchmarks.tables import PAGE
 from benchmarks.tracks import TABLES
 from dfo_dist.problem import Array
 
-PLOTTED = ("more-wild", "medium", "confirming", "noisy")
 SOLVERS = ("least_squares", "L-BFGS-B", "BFGS", "SLSQP", "CMA-ES", "DFO-LS", "Py-BOBYQA", "NLopt BOBYQA", "tranquilo")
 COLUMNS = 4
 
@@ -33,7 +33,7 @@ def draw(name: str) -> None:
     for axes, track in zip(figure.subplots(2, COLUMNS, sharex=True, sharey=True).flat, tracks, strict=True):
         entry = track.entries[0]
         worst_first = sorted(scores(entry.setting), key=lambda score: -score.mean)
-        shown = {score.solver.split(",")[0]: score for score in worst_first}
+        shown = {score.family: score for score in worst_first}
         if (runs := stored(entry)) is not None:
             shown["dfo_dist"] = Score.of("dfo_dist", entry.setting, runs)
         for solver, score in shown.items():

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 import numpy as np
 import pandas as pd
+from scipy.stats import gmean
 
 from benchmarks.clocks import PENALTY, round_cap, time_cap
 from benchmarks.noise import Form, Noise
@@ -13,7 +14,7 @@ from benchmarks.problems import Problem, simulations, suite
 
 class Measure(StrEnum):
     ROUNDS = "rounds"  # to the target
-    TIME = "time"  # to the target, with uneven durations
+    TIME = "time"  # to the target, with uneven durations and with dfo_dist's own time counted
     RETURNED = "returned"  # the share of the gap that is left at the returned x, after a fixed number of rounds
     STOP = "stop"  # rounds until the solver returns by itself, with a good x and a report of success
 
@@ -38,6 +39,16 @@ class Setting:
         if self.suite in simulations.SUITES:
             return simulations.sizes(self.suite)
         return {problem.name: problem.n for problem in self.problems}
+
+    @property
+    def columns(self) -> dict[str, object]:
+        """What marks its rows in a file of runs, besides the problems and the form."""
+        return {"noise": self.noise.value, "measure": self.measure.value, "workers": self.workers}
+
+    @property
+    def file(self) -> str:
+        """The name of the file that holds our runs."""
+        return "stop" if self.measure is Measure.STOP else "reach"
 
     def cap(self, n: int) -> float:
         return (time_cap if self.measure is Measure.TIME else round_cap)(n, self.workers)
@@ -93,6 +104,11 @@ class Score:
         return cls("; ".join(score.solver for score in scores), pd.concat(runs, ignore_index=True))
 
     @property
+    def family(self) -> str:
+        """The solver, without its variant."""
+        return self.solver.split(",")[0]
+
+    @property
     def costs(self) -> pd.Series:
         return self.by_problem("cost")
 
@@ -114,4 +130,6 @@ class Score:
         return np.exp(np.log(self.runs[column].astype(float)).groupby(self.runs["problem"]).mean())
 
     def overall(self, column: str) -> float:
-        return float(np.exp(np.log(self.by_problem(column)).mean()))
+        """The geometric mean over problems, which count alike however many seeds each has."""
+        _, problems, seeds = np.unique(self.runs["problem"].to_numpy(), return_inverse=True, return_counts=True)
+        return float(gmean(self.runs[column].to_numpy(float), weights=1 / seeds[problems]))

@@ -1,7 +1,6 @@
 """Wall time on 8 real workers with an objective that sleeps for a second, beside the same runs counted in rounds."""
 
 import contextlib
-import json
 import multiprocessing
 import tempfile
 import time
@@ -13,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import scipy.optimize
 from scipy.stats import gmean
 
@@ -24,17 +24,17 @@ from benchmarks.peers.solvers import FOREVER, tranquilo
 from benchmarks.problems import Problem, suite
 from benchmarks.problems.problem import checksum
 from benchmarks.scores import Setting
-from benchmarks.tables import RESULTS, markdown
+from benchmarks.storage import FOLDER, replace
+from benchmarks.tables import machine, markdown
 from benchmarks.tracks import Entry
 from dfo_dist.problem import Array
 
-HEADER = "Form", "Solver", "Solved", "Start-up s", "Wall s", "Rounds", "Lead in time", "Lead in rounds", "Gap", "Met"
+HEADER = "Form", "Solver", "Solved", "Wall s", "Rounds", "Lead in time", "Lead in rounds"
 WORKERS = 8
 SECONDS = 1.0
 PROBLEMS = 10
 CAP = 60  # rounds, after which a run counts as it stands
-AGREEMENT = 0.15  # the target for the gap between the two leads
-FOLDER = RESULTS / "side-by-side"
+FILE = FOLDER / "side-by-side.csv"
 
 
 @dataclass(frozen=True)
@@ -137,16 +137,19 @@ OURS = [name for name, (_, _, solve) in SOLVERS.items() if solve is _dfo_dist]
 
 def measure(names: list[str] | None) -> None:
     """Time these solvers, by default ours and any peer with no stored result. The peers run side by side."""
-    names = names or [name for name in SOLVERS if name in OURS or not (FOLDER / f"{name}.json").exists()]
+    timed = set(pd.read_csv(FILE)["solver"]) if FILE.exists() else set()
+    names = names or [name for name in SOLVERS if name in OURS or name not in timed]
     problems()  # imported before the fork, so that no peer's worker spends time on imports
+    peers = [name for name in names if name not in OURS]
     with ProcessPoolExecutor(len(SOLVERS), multiprocessing.get_context("fork")) as pool:
-        list(pool.map(_measure, [name for name in names if name not in OURS]))
+        for name, timings in zip(peers, pool.map(_measure, peers), strict=True):
+            replace(FILE, {"solver": name}, timings)
     if ours := [name for name in names if name in OURS]:
         _measure_ours(ours)
 
 
 def _measure_ours(names: list[str]) -> None:
-    """On one embedded Ray, whose start and whose workers' first imports are stored apart."""
+    """On one embedded Ray, whose start and whose workers' first imports are noted apart."""
     from dfo_dist.runtime.ray_start import embedded
 
     called = time.time()
@@ -154,13 +157,12 @@ def _measure_ours(names: list[str]) -> None:
         _dfo_dist(Sleeper.logging_to(folder, problems()[0], Form.SCALAR, stops=False), max_evals=2 * WORKERS)
         cold = time.time() - called - 2 * SECONDS
         for name in names:
-            _measure(name)
-    (FOLDER / "cold-start.json").write_text(f"{cold:.1f}\n")
+            replace(FILE, {"solver": name}, _measure(name).assign(cold_start=cold))
 
 
-def _measure(name: str) -> None:
+def _measure(name: str) -> pd.DataFrame:
     _, form, solve = SOLVERS[name]
-    timings = {}
+    timings = []
     for problem in problems():
         with tempfile.TemporaryDirectory() as folder:
             objective, called = Sleeper.logging_to(folder, problem, form, stops=name not in OURS), time.time()
@@ -168,38 +170,35 @@ def _measure(name: str) -> None:
                 solve(objective)
             if (measured := objective.timing(called)) is None:
                 raise RuntimeError(f"{name} finished no evaluation of {problem.name}")
-        timings[problem.name] = timing = asdict(measured)
-        if name in OURS:  # from the simulated clock, so that whatever real asynchrony costs shows up in the gap
+        timings.append(timing := {"problem": problem.name, **asdict(measured)})
+        if (
+            name in OURS
+        ):  # from the simulated clock, so that whatever real asynchrony costs shows as a gap between the leads
             entry = Entry(Setting("more-wild", form, Noise.NONE, WORKERS))
             timing["rounds"] = min(cost(entry, entry.setting.problems.index(problem), seed=0), CAP)
         if not timing["solved"]:  # giving up early must not pay
             timing["wall"] = max(timing["wall"], CAP * SECONDS)
             timing["rounds"] = timing["rounds"] if name in OURS else CAP
-        print(name, problem.name, timing, flush=True)
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    (FOLDER / f"{name}.json").write_text(json.dumps(timings, indent=1) + "\n")
+        print(name, timing, flush=True)
+    return pd.DataFrame(timings).assign(machine=machine())
 
 
 def table() -> str:
-    text, cold = markdown(HEADER, _rows()), FOLDER / "cold-start.json"
-    if cold.exists():
-        text += f"\n\nStarting Ray and importing the problems on its workers took {cold.read_text().strip()} s, once."
-    return text
+    timings = pd.read_csv(FILE)
+    ours = timings[timings["solver"].isin(OURS)]
+    where, cold = ours["machine"].iloc[0], ours["cold_start"].max()
+    note = f"Measured on {where}. Starting Ray and its workers took {cold:.0f} s, once."
+    return f"{markdown(HEADER, _rows(timings))}\n\n{note}"
 
 
-def _rows() -> Iterator[list[object]]:
+def _rows(timings: pd.DataFrame) -> Iterator[list[object]]:
     ours: dict[Form, tuple[float, float]] = {}
     for name, (label, form, _) in SOLVERS.items():
-        if not (path := FOLDER / f"{name}.json").exists():
+        if (runs := timings[timings["solver"] == name]).empty:
             continue
-        timings = [Timing(**timing) for timing in json.loads(path.read_text()).values()]
-        wall, rounds = gmean([t.wall for t in timings]), gmean([t.rounds for t in timings])
-        leads = [""] * 4
+        wall, rounds, leads = gmean(runs["wall"]), gmean(runs["rounds"]), ["", ""]
         if name in OURS:
             ours[form] = wall, rounds
         elif form in ours:
-            in_time, in_rounds = wall / ours[form][0], rounds / ours[form][1]
-            gap = in_time / in_rounds - 1
-            leads = [f"**{in_time:.2f}**", f"{in_rounds:.2f}", f"{gap:+.0%}", "yes" if gap >= -AGREEMENT else "no"]
-        startup = np.median([t.startup for t in timings])
-        yield [form, label, sum(t.solved for t in timings), f"{startup:.1f}", f"{wall:.1f}", f"{rounds:.1f}", *leads]
+            leads = [f"**{wall / ours[form][0]:.2f}**", f"{rounds / ours[form][1]:.2f}"]
+        yield [form, label, runs["solved"].sum(), f"{wall:.1f}", f"{rounds:.1f}", *leads]

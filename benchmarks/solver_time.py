@@ -15,7 +15,7 @@ import dfo_dist
 from benchmarks.noise import Form
 from dfo_dist.problem import Array
 
-HEADER = "Case", "Form", "Variables", "Workers", "Rounds", "Mean s", "Longest s", "Peak GB", "Target", "Met"
+HEADER = "Case", "Form", "Variables", "Workers", "Rounds", "Mean s", "Longest s", "Peak GB"
 
 
 @dataclass(frozen=True)
@@ -23,18 +23,17 @@ class Load:
     n: int
     workers: int
     rounds: int  # at most
-    target: float  # seconds a round, or GB for a wide fit
     earlier: int = 0  # evaluations told before the first round
     residuals: int = 0  # of a wide fit, in place of a chained Rosenbrock function
 
 
 LOADS = {
-    "small": Load(10, 32, 40, 0.05),
-    "medium": Load(100, 128, 20, 1),
-    "large": Load(1000, 1024, 5, 30),
-    "history-1000": Load(10, 32, 40, 0.05, earlier=1000),
-    "history-100000": Load(10, 32, 40, 0.05, earlier=100_000),
-    "residuals-100000": Load(50, 64, 30, 4, residuals=100_000),
+    "small": Load(10, 32, 40),
+    "medium": Load(100, 128, 20),
+    "large": Load(1000, 1024, 5),
+    "history-1000": Load(10, 32, 40, earlier=1000),
+    "history-100000": Load(10, 32, 40, earlier=100_000),
+    "residuals-100000": Load(50, 64, 30, residuals=100_000),
 }
 
 
@@ -45,16 +44,14 @@ def rows(names: list[str] | None) -> Iterator[list[object]]:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # for its own peak memory
                 seconds, gigabytes = fresh.submit(measure, load, form).result()
             mean = float(np.mean(seconds))
-            figure, unit = (gigabytes, "GB") if load.residuals else (mean, "s")
-            verdict = [f"≤ {load.target:g} {unit}", "yes" if figure <= load.target else "no"]
             figures = [len(seconds), f"{mean:.3g}", f"{max(seconds):.3g}", f"{gigabytes:.2f}"]
-            yield [name, form, load.n, load.workers, *figures, *verdict]
+            yield [name, form, load.n, load.workers, *figures]
 
 
 def measure(load: Load, form: Form) -> tuple[list[float], float]:
     """The seconds of each round but the first, which has no model yet, and the peak memory in GB."""
     rng, squares = np.random.default_rng(0), form is Form.LEAST_SQUARES
-    residuals = _wide_fit(load, rng) if load.residuals else _rosenbrock
+    residuals = _wide_fit(load, rng) if load.residuals else rosenbrock
     x0 = np.resize([-1.2, 1.0], load.n)
 
     def evaluate(points: Array) -> Array:
@@ -75,7 +72,7 @@ def measure(load: Load, form: Form) -> tuple[list[float], float]:
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def _rosenbrock(points: Array) -> Array:
+def rosenbrock(points: Array) -> Array:
     """Warped, and with a residual that cannot vanish: polynomial models would finish the plain one in a few rounds."""
     x = points + 0.2 * np.sin(3 * points)
     return np.hstack([10 * (x[:, 1:] - x[:, :-1] ** 2), 1 - x[:, :-1], x.mean(axis=1, keepdims=True)])

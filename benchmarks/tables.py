@@ -1,7 +1,9 @@
-"""Stored results, and the Markdown tables that are made from them."""
+"""Comparisons with the peers, and the Markdown tables that are made from them."""
 
+import os
+import platform
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,38 +13,9 @@ from benchmarks.peers.records import best_peer
 from benchmarks.scores import Measure, Score
 from benchmarks.tracks import Entry, Table, Track
 
-RESULTS = Path(__file__).parent / "results"
-STOPS = RESULTS / "stop.csv"  # every run that is scored by its stop, whichever tracks it counts in
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-
-
-def store(entry: Entry, runs: pd.DataFrame) -> None:
-    RESULTS.mkdir(exist_ok=True)
-    if entry.setting.measure is Measure.STOP:
-        runs = runs.assign(workers=entry.setting.workers)
-        if STOPS.exists():
-            earlier = pd.read_csv(STOPS)
-            runs = pd.concat([earlier[~_belongs(earlier, entry)], runs])
-        runs = runs.sort_values(["workers", "problem", "seed"])
-    runs.to_csv(_path(entry), index=False, float_format="%.6g")
-
-
-def stored(entry: Entry) -> pd.DataFrame | None:
-    if not _path(entry).exists():
-        return None
-    runs = pd.read_csv(_path(entry))
-    if entry.setting.measure is not Measure.STOP:
-        return runs
-    runs = runs[_belongs(runs, entry)]
-    return runs if runs["problem"].nunique() == len(entry.setting.sizes) else None
-
-
-def _path(entry: Entry) -> Path:
-    return STOPS if entry.setting.measure is Measure.STOP else RESULTS / f"{entry.name}.csv"
-
-
-def _belongs(runs: pd.DataFrame, entry: Entry) -> pd.Series:
-    return (runs["workers"] == entry.setting.workers) & runs["problem"].isin(list(entry.setting.sizes))
+README = Path(__file__).parents[1] / "README.md"
+PAGE = README.parent / "docs" / "benchmarks.md"
+GUIDE = README.parent / "benchmarks" / "README.md"
 
 
 @dataclass(frozen=True)
@@ -71,30 +44,31 @@ class Comparison:
         return self.ours.mean / self.rival.mean if self.table.as_cost else self.rival.mean / self.ours.mean
 
     @property
-    def verdict(self) -> str:
-        target = self.track.target
-        if target is None:
-            return ""
-        if self.ratio > target if self.table.as_cost else self.ratio < target:
-            return "no"
-        fewer = self._counts_solved and round(self.ours.solved) < round(self.rival.solved)
-        return "ratio only: fewer solved" if fewer else "yes"
+    def setbacks(self) -> dict[str, bool]:
+        """The ways in which the rival is the better."""
+        ours, rival = self.ours, self.rival
+        return {
+            "is faster": rival.mean < ours.mean,
+            "solves more": round(rival.solved, 1) > round(ours.solved, 1),
+            "spends fewer evaluations": self.table.stops and rival.overall("evaluations") < ours.overall("evaluations"),
+        }
 
     def __str__(self) -> str:
-        target = f" (target {_target(self.table, self.track)}: {self.verdict})" if self.verdict else ""
         figures = f"{self._figure(self.ours)} against {self._figure(self.rival)} of {self.rival.solver}"
         beside = "".join(
             f"; {name} {self.ours.overall(name):.1f} against {self.rival.overall(name):.1f}"
-            for name in _beside(self.table)
+            for name in ("evaluations", "reach") * self.table.stops
         )
-        return f"{self.ratio:.2f}{target}, {figures}{beside}"
+        return f"{self.ratio:.2f}, {figures}{beside}"
 
     def cells(self) -> list[object]:
-        ours, rival = self._figure(self.ours), self._figure(self.rival)
-        ratio = f"{self.ratio:,.2f}" if self.ratio < 100 else f"{self.ratio:,.0f}"
-        figures = [self.rival.solver, rival, ours, f"{self.rival.seeds} / {self.ours.seeds}", f"**{ratio}**"]
-        beside = [f"{self.rival.overall(name):.1f} / {self.ours.overall(name):.1f}" for name in _beside(self.table)]
-        return [*self.track.labels, *figures, *beside, _target(self.table, self.track), self.verdict]
+        spent = (
+            [" / ".join(f"{score.overall('evaluations'):.0f}" for score in (self.rival, self.ours))]
+            if self.table.stops
+            else []
+        )
+        peer = [] if self.table.as_cost else [self.rival.family]
+        return [*peer, self._figure(self.rival), self._figure(self.ours), f"**{self.ratio:.2f}**", *spent]
 
     def by_problem(self) -> pd.DataFrame:
         costs = pd.DataFrame({"rival": self.rival.costs, "ours": self.ours.costs})
@@ -108,25 +82,33 @@ class Comparison:
         return pd.concat(parts, axis=1).loc[lead.sort_values().index]
 
     def _figure(self, score: Score) -> str:
-        return f"{score.mean:.1f} ({round(score.solved, 1):g})" if self._counts_solved else f"{score.mean:.2g}"
-
-    @property
-    def _counts_solved(self) -> bool:
-        return self.track.entries[0].setting.measure is not Measure.RETURNED
+        returned = self.track.entries[0].setting.measure is Measure.RETURNED
+        return f"{score.mean:.2g}" if returned else figure(score)
 
 
-def render(table: Table) -> str:
-    """The table from the stored results. A track with a target is listed even if it has not been run."""
-    rows: list[Sequence[object]] = []
-    for track in table.tracks:
-        if comparison := Comparison.of(table, track, stored):
-            rows.append(comparison.cells())
-        elif track.target is not None:
-            rows.append([*track.labels, *[""] * (5 + len(_beside(table))), _target(table, track), "not measured"])
-    ratio = "Cost" if table.as_cost else "Lead"
-    beside = [name.capitalize() for name in _beside(table)]
-    header = [*table.columns, "Against", "Its score", "dfo_dist", "Runs", ratio, *beside, "Target", "Met"]
-    return markdown(header, rows) if rows else "Not measured."
+def figure(score: Score) -> str:
+    return f"{score.mean:.1f} ({round(score.solved, 1):g})"
+
+
+def render(table: Table, compared: dict[Track, Comparison | None]) -> str:
+    """These tracks of the table, and under it the number of runs and the rows in which the peer is the better."""
+    header = ["Default", "This", "Cost"] if table.as_cost else ["Peer", "Its score", "dfo_dist", "Lead"]
+    header += ["Evaluations"] * table.stops
+    blank = ["not measured", *[""] * (len(header) - 1)]
+    rows = [[*track.labels, *(found.cells() if found else blank)] for track, found in compared.items()]
+    measured = [found for found in compared.values() if found]
+    text = markdown([*table.columns, *header], rows)
+    if not measured:
+        return text
+    counts = pd.concat([found.ours.runs.groupby("problem").size() for found in measured])
+    seeds = " to ".join(map(str, sorted({counts.min(), counts.max()})))
+    return f"{text}\n\n" + " ".join(
+        [f"Runs of dfo_dist on each problem: {seeds}.", *([] if table.as_cost else _setbacks(measured))]
+    )
+
+
+def machine() -> str:
+    return f"{os.cpu_count()} {platform.machine()} cores, {platform.system()}, Python {platform.python_version()}"
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -144,9 +126,12 @@ def publish(name: str, text: str, page: Path = PAGE) -> None:
     page.write_text(updated, "utf-8")
 
 
-def _beside(table: Table) -> tuple[str, ...]:
-    """The figures that are shown beside the score."""
-    return ("evaluations", "reach") if table.stops else ()
+def _setbacks(measured: list[Comparison]) -> Iterator[str]:
+    for way in measured[0].setbacks:
+        rows = ["/".join(map(str, found.track.labels)) for found in measured if found.setbacks[way]]
+        if rows:
+            every = len(rows) == len(measured)
+            yield f"The peer **{way}** in {'every row' if every else ', '.join(rows)}."
 
 
 def _stops(score: Score) -> pd.DataFrame:
@@ -162,10 +147,6 @@ def _stops(score: Score) -> pd.DataFrame:
             "status": runs["status"].agg(lambda statuses: ", ".join(sorted(set(statuses)))),
         }
     )
-
-
-def _target(table: Table, track: Track) -> str:
-    return "" if track.target is None else f"{'≤' if table.as_cost else '≥'} {track.target:g}"
 
 
 def _describe(entry: Entry) -> str:

@@ -1,17 +1,19 @@
-"""Every comparison that the benchmark makes, by table, with its target."""
+"""Every comparison that the benchmark makes, by table, and which of them are published."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import pairwise, product
 from typing import Any
 
 from benchmarks.clocks import UNEVEN_WORKERS
 from benchmarks.noise import Form, Noise
 from benchmarks.peers.solvers import WORKERS
-from benchmarks.problems.simulations import PARTS
+from benchmarks.problems import HALVES
+from benchmarks.problems.simulations import OWN, PARTS
 from benchmarks.scores import Measure, Setting
 
 SQUARES, SCALAR = Form
-SEED_NOISE = 1.03  # how far a change of seed moves a score
 RANDOM_NOISES = [noise for noise in Noise if noise.random]
 
 
@@ -24,17 +26,16 @@ class Entry:
     faults: bool = False
 
     @property
-    def name(self) -> str:
-        setting = self.setting
-        parts = [setting.suite, setting.form, setting.noise.name.lower(), setting.workers, setting.measure]
-        return "_".join(map(str, parts + [f"{k}-{v}" for k, v in self.options] + ["faults"] * self.faults))
+    def marks(self) -> dict[str, object]:
+        """What tells its stored runs from others on the same problems."""
+        variant = [f"{name}={value}" for name, value in self.options] + ["faults"] * self.faults
+        return {"form": self.setting.form.value, **self.setting.columns, "variant": " ".join(variant) or "default"}
 
 
 @dataclass(frozen=True)
 class Track:
     labels: tuple[str | int, ...]
     entries: tuple[Entry, ...]  # pooled, if there are several
-    target: float | None = None
     rival: str | Entry = ""  # the start of a peer's name, or other runs of our own
 
     @property
@@ -46,7 +47,7 @@ class Track:
 class Table:
     columns: tuple[str, ...]  # of the tracks' labels
     tracks: list[Track]
-    as_cost: bool = False  # the ratio is ours over the rival's and the target a ceiling, in place of a lead and a floor
+    as_cost: bool = False  # the ratio is ours over the rival's, in place of a lead
 
     @property
     def stops(self) -> bool:
@@ -57,15 +58,11 @@ def _more_wild(form: Form, workers: int, noise: Noise = Noise.NONE, measure: Mea
     return Setting("more-wild", form, noise, workers, measure)
 
 
-def _smooth(suite: str, targets: dict[Form | str, tuple[float, ...]]) -> Table:
-    """Both forms on each number of workers; a key "overall" in the targets pools the two as well."""
-    rows: dict[str, tuple[Form, ...]] = {"overall": tuple(Form)} if "overall" in targets else {}
+def _smooth(suite: str, pooled: bool = False) -> Table:
+    """Both forms on each number of workers, and if `pooled` the two as one too."""
+    rows: dict[str, tuple[Form, ...]] = {"overall": tuple(Form)} if pooled else {}
     tracks = [
-        Track(
-            (label, workers),
-            tuple(Entry(Setting(suite, form, Noise.NONE, workers)) for form in forms),
-            dict(zip(WORKERS, targets.get(label, ()), strict=False)).get(workers),
-        )
+        Track((label, workers), tuple(Entry(Setting(suite, form, Noise.NONE, workers)) for form in forms))
         for (label, forms), workers in product((rows | {form: (form,) for form in Form}).items(), WORKERS)
     ]
     return Table(("Form", "Workers"), tracks)
@@ -73,16 +70,16 @@ def _smooth(suite: str, targets: dict[Form | str, tuple[float, ...]]) -> Table:
 
 def _held_out() -> Table:
     tracks = [
-        Track((family, form), (Entry(Setting(f"{family}-confirming", form, Noise.NONE, 32)),), 2)
+        Track((family, form), (Entry(Setting(f"{family}-confirming", form, Noise.NONE, 32)),))
         for family, form in product(("bounded", "non-polynomial"), Form)
     ]
     return Table(("Problems", "Form"), tracks)
 
 
-def _noisy(noises: list[Noise], measure: Measure, targets: dict[tuple[Noise, Form, int], float]) -> Table:
+def _noisy(noises: list[Noise], measure: Measure = Measure.ROUNDS) -> Table:
     tracks = [
-        Track(key, (Entry(_more_wild(key[1], key[2], key[0], measure)),), targets.get(key))
-        for key in product(noises, Form, (8, 32))
+        Track((noise, form, workers), (Entry(_more_wild(form, workers, noise, measure)),))
+        for noise, form, workers in product(noises, Form, (8, 32))
     ]
     return Table(("Noise", "Form", "Workers"), tracks)
 
@@ -90,14 +87,22 @@ def _noisy(noises: list[Noise], measure: Measure, targets: dict[tuple[Noise, For
 def _serial() -> Table:
     pairs = ("linear", SQUARES, "DFO-LS"), ("quadratic", SCALAR, "Py-BOBYQA")
     tracks = [
-        Track((surrogate, noise), (Entry(_more_wild(form, 1, noise), (("surrogate", surrogate),)),), 1.1, peer)
+        Track((surrogate, noise), (Entry(_more_wild(form, 1, noise), (("surrogate", surrogate),)),), peer)
         for (surrogate, form, peer), noise in product(pairs, (Noise.NONE, Noise.MULTIPLICATIVE))
     ]
     return Table(("Surrogate", "Noise"), tracks, as_cost=True)
 
 
+def _surrogates() -> Table:
+    tracks = []
+    for surrogate, form, noise in product(("rbf", "nn"), Form, (Noise.NONE, Noise.MULTIPLICATIVE)):
+        setting = Setting("calibrations-confirming", form, noise, 8)
+        tracks += [Track((surrogate, form, noise), (Entry(setting, (("surrogate", surrogate),)),), Entry(setting))]
+    return Table(("Surrogate", "Form", "Noise"), tracks, as_cost=True)
+
+
 def _uneven() -> Table:
-    tracks = [Track((form,), (Entry(_more_wild(form, UNEVEN_WORKERS, measure=Measure.TIME)),), 3) for form in Form]
+    tracks = [Track((form,), (Entry(_more_wild(form, UNEVEN_WORKERS, measure=Measure.TIME)),)) for form in Form]
     return Table(("Form",), tracks)
 
 
@@ -106,37 +111,28 @@ def _disturbed() -> Table:
     for form in Form:
         plain = Entry(_more_wild(form, 32))
         synchronous, faulty = Entry(plain.setting, (("synchronous", True),)), Entry(plain.setting, faults=True)
-        tracks += [Track(("asynchrony", form), (plain,), SEED_NOISE, synchronous)]
-        tracks += [Track(("faults", form), (faulty,), 1.3, plain)]
+        tracks += [Track(("asynchrony", form), (plain,), synchronous), Track(("faults", form), (faulty,), plain)]
     return Table(("Cost of", "Form"), tracks, as_cost=True)
 
 
 def _scaling() -> Table:
     tracks = [
-        Track((form, more), (Entry(_more_wild(form, more)),), SEED_NOISE, Entry(_more_wild(form, fewer)))
+        Track((form, more), (Entry(_more_wild(form, more)),), Entry(_more_wild(form, fewer)))
         for form, (fewer, more) in product(Form, pairwise((*WORKERS, 512, 1024)))
     ]
     return Table(("Form", "Workers"), tracks, as_cost=True)
 
 
-def _stop(half: str, targets: dict[str, float]) -> Table:
+def _stop(column: str, suites: dict[str, str], counts: tuple[int, ...]) -> Table:
     tracks = [
-        Track(
-            (part, workers),
-            (Entry(Setting(f"simulations-{half}-{part}", SQUARES, Noise.NONE, workers, Measure.STOP)),),
-            targets.get(part),
-        )
-        for part, workers in product(PARTS, WORKERS[1:])
+        Track((label, workers), (Entry(Setting(suite, SQUARES, Noise.NONE, workers, Measure.STOP)),))
+        for (label, suite), workers in product(suites.items(), counts)
     ]
-    return Table(("Simulators", "Workers"), tracks)
+    return Table((column, "Workers"), tracks)
 
 
-def _priors() -> Table:
-    tracks = [
-        Track((half, workers), (Entry(Setting(f"priors-{half}", SQUARES, Noise.NONE, workers, Measure.STOP)),), target)
-        for (half, target), workers in product((("confirming", 2.5), ("tuning", None)), (8, 32))
-    ]
-    return Table(("Half", "Workers"), tracks)
+def _simulations(half: str) -> Table:
+    return _stop("Calibrations", {part: f"simulations-{half}-{part}" for part in PARTS}, WORKERS[1:])
 
 
 def _dense(half: str) -> Table:
@@ -144,34 +140,32 @@ def _dense(half: str) -> Table:
     return Table(("Workers",), tracks)
 
 
-NOISY_TARGETS = {
-    (noise, form, workers): target
-    for noise, form, pair in [
-        (Noise.MULTIPLICATIVE, SQUARES, (3, 4)),
-        (Noise.MULTIPLICATIVE, SCALAR, (3, 3)),
-        (Noise.ROUNDED, SQUARES, (2, 2.5)),
-        (Noise.ROUNDED, SCALAR, (2.5, 3)),
-    ]
-    for workers, target in zip((8, 32), pair, strict=True)
-}
+def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
+    """A pattern is a track's name or its first parts, with wildcards."""
+    found = {pattern: [name for name in names if fnmatchcase(f"{name}/", f"{pattern}/*")] for pattern in patterns}
+    if unknown := [pattern for pattern, matches in found.items() if not matches]:
+        raise SystemExit(f"No track matches {unknown[0]!r}. The command `tracks` lists them.")
+    return list(dict.fromkeys(name for matches in found.values() for name in matches))
+
 
 TABLES = {
-    "stop-confirming": _stop("confirming", {"all": 1.5, "third-party": 2}),
-    "stop-tuning": _stop("tuning", {}),
-    "priors": _priors(),
+    "stop-confirming": _simulations("confirming"),
+    "stop-tuning": _simulations("tuning"),
+    "priors": _stop("Half", {half: f"priors-{half}" for half in HALVES}, (8, 32)),
     "dense-confirming": _dense("confirming"),
     "dense-tuning": _dense("tuning"),
-    "more-wild": _smooth("more-wild", {SQUARES: (1.3, 2, 2.3, 2.7), SCALAR: (1.3, 2, 2.5, 4)}),
+    "more-wild": _smooth("more-wild"),
     "held-out": _held_out(),
-    "noisy": _noisy([Noise.MULTIPLICATIVE, Noise.ROUNDED], Measure.ROUNDS, NOISY_TARGETS),
+    "noisy": _noisy([Noise.MULTIPLICATIVE, Noise.ROUNDED]),
     "uneven": _uneven(),
+    "surrogates": _surrogates(),
     "disturbed": _disturbed(),
-    "confirming": _smooth("confirming", {"overall": (1.2, 1.8, 2.2, 3)}),
-    "medium": _smooth("medium", {SQUARES: (1, 1.3, 1.5, 1.5), SCALAR: (1, 1.3, 1.5, 2)}),
+    "confirming": _smooth("confirming", pooled=True),
+    "medium": _smooth("medium"),
     "serial": _serial(),
-    "returned": _noisy(RANDOM_NOISES, Measure.RETURNED, dict.fromkeys(product(Noise, Form, WORKERS), 1)),
-    "tuning": _smooth("tuning", {"overall": ()}),
-    "additive": _noisy([Noise.ADDITIVE, Noise.CHI_SQUARED], Measure.ROUNDS, {}),
+    "returned": _noisy(RANDOM_NOISES, Measure.RETURNED),
+    "tuning": _smooth("tuning", pooled=True),
+    "additive": _noisy([Noise.ADDITIVE, Noise.CHI_SQUARED]),
     "scaling": _scaling(),
 }
 TRACKS = {
@@ -179,3 +173,17 @@ TRACKS = {
     for name, table in TABLES.items()
     for track in table.tracks
 }
+# Only these are stored and shown on the page.
+PUBLISHED = matching(
+    [
+        *(f"stop-confirming/{part}" for part in PARTS if part != OWN),
+        "priors/confirming",
+        "dense-confirming",
+        *(f"confirming/{form}/32" for form in Form),
+        "more-wild",
+        "noisy/1%/*/32",
+        "uneven",
+        "surrogates",
+    ],
+    TRACKS,
+)

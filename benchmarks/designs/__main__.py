@@ -1,35 +1,34 @@
-"""The commands of the design suite. docs/benchmarks.md describes them."""
+"""The commands of the design suite. benchmarks/README.md describes them."""
 
 import argparse
 import time
-from concurrent.futures import ProcessPoolExecutor
-from fnmatch import fnmatchcase
 from functools import partial
 from itertools import product
 
 import pandas as pd
 
-from benchmarks import tables
+from benchmarks import storage, tables
 from benchmarks.designs import optima, ours, report, solver_time
 from benchmarks.designs.peers import recording, records
 from benchmarks.designs.problems import PAIRS
-from benchmarks.designs.tracks import SETTINGS
-from benchmarks.ours import prepare
+from benchmarks.designs.tracks import PUBLISHED, SETTINGS
 from benchmarks.peers import store
+from benchmarks.pool import pool, prepare
 from benchmarks.scores import Measure
+from benchmarks.tracks import Entry, matching
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Run dfo_dist on the simulated clock beside the recorded peers, and update the page."""
+    """Run dfo_dist on the simulated clock beside the peers. The published tracks are the default, and are stored."""
     started, keeps = time.monotonic(), not (arguments.dry or arguments.problems)
-    with ProcessPoolExecutor(arguments.processes, initializer=prepare) as pool:
-        for name in _matching(arguments.tracks):
+    with pool(arguments.processes) as executor:
+        for name in matching(arguments.tracks or PUBLISHED, SETTINGS):
             setting = SETTINGS[name]
             problems = [problem for problem in setting.sizes if problem in (arguments.problems or setting.sizes)]
             if not problems:
                 continue
             jobs = zip(*product(problems, range(arguments.seeds)), strict=True)
-            runs = pd.DataFrame(list(pool.map(partial(ours.run, setting), *jobs)))
+            runs = pd.DataFrame(list(executor.map(partial(ours.run, setting), *jobs)))
             comparison = report.compare(name, runs)
             false = f"; successes infeasible / not good: {report.faults(runs)}" * (setting.measure is Measure.STOP)
             summary = "" if arguments.problems else comparison
@@ -37,18 +36,17 @@ def run(arguments: argparse.Namespace) -> None:
             if arguments.by_problem or arguments.problems:
                 table = comparison.by_problem()
                 print(table[table.index.isin(problems)].to_string(float_format="{:.3g}".format), flush=True)
-            if keeps:
-                report.store(setting, runs)
-    if keeps:
-        report.publish()
+            if keeps and name in PUBLISHED:
+                storage.store(Entry(setting), runs)
+                report.publish()
 
 
 def tracks(arguments: argparse.Namespace) -> None:
     """List the tracks, each with its best peer and any stored result."""
-    for name in _matching(arguments.tracks):
-        runs, rival = report.stored(SETTINGS[name]), records.best(SETTINGS[name])
-        unmeasured = f"not measured, against {rival.mean:.1f} ({rival.solved:g}) of {rival.solver}"
-        print(f"{name}: {unmeasured if runs is None else report.compare(name, runs)}")
+    for name in matching(arguments.tracks or ["*"], SETTINGS):
+        rival = records.best(SETTINGS[name])
+        unstored = f"not stored, against {tables.figure(rival)} of {rival.solver}"
+        print(f"{name}: {report.stored_comparison(name) or unstored}")
 
 
 def page(_: argparse.Namespace) -> None:
@@ -61,7 +59,7 @@ def solver(arguments: argparse.Namespace) -> None:
     prepare()
     print(table := tables.markdown(solver_time.HEADER, [solver_time.measure()]))
     if not arguments.dry:
-        tables.publish("designs solver", table)
+        tables.publish("designs solver", f"{table}\n\nMeasured on {tables.machine()}.", tables.GUIDE)
 
 
 def peers(arguments: argparse.Namespace) -> None:
@@ -76,14 +74,6 @@ def problems(arguments: argparse.Namespace) -> None:
     """Find the optima again. The peers must then be recorded again."""
     for name in arguments.names or [name for pairs in PAIRS.values() for pair in pairs for name in pair]:
         print(optima.find(name), flush=True)
-
-
-def _matching(patterns: list[str]) -> list[str]:
-    """A pattern is a track's name or its first parts, with wildcards."""
-    found = {pattern: [n for n in SETTINGS if fnmatchcase(f"{n}/", f"{pattern}/*")] for pattern in patterns or ["*"]}
-    if unknown := [pattern for pattern, names in found.items() if not names]:
-        raise SystemExit(f"no track matches {unknown[0]!r}; `python -m benchmarks.designs tracks` lists them")
-    return list(dict.fromkeys(name for names in found.values() for name in names))
 
 
 def main() -> None:

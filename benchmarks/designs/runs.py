@@ -8,6 +8,7 @@ import pandas as pd
 from benchmarks.designs.tracks import DesignSetting
 from benchmarks.noise import Noise
 from benchmarks.scores import Measure, Stop
+from benchmarks.storage import marked
 
 
 def row(problem: str, noise: Noise, measure: Measure, workers: int, stop: Stop, seed: int = 0) -> dict[str, Any]:
@@ -16,5 +17,4 @@ def row(problem: str, noise: Noise, measure: Measure, workers: int, stop: Stop, 
 
 
 def belong(runs: pd.DataFrame, setting: DesignSetting) -> pd.Series:
-    marks = [runs[column] == value for column, value in setting.columns.items()]
-    return pd.concat([*marks, runs["problem"].isin(list(setting.sizes))], axis=1).all(axis=1)
+    return marked(runs, setting.columns, setting.sizes)

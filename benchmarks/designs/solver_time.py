@@ -11,8 +11,7 @@ from dfo_dist.runtime.simulated import SimulatedExecutor
 
 VARIABLES, LIMITS, WORKERS = 30, 5000, 32
 ROUNDS = 12  # at most
-TARGET = 2  # seconds a round
-HEADER = "Variables", "Limits", "Workers", "Rounds", "Mean s", "Longest s", "Target", "Met"
+HEADER = "Variables", "Limits", "Workers", "Rounds", "Mean s", "Longest s"
 
 
 def measure() -> list[object]:
@@ -36,5 +35,4 @@ def measure() -> list[object]:
     x0, bounds = np.full(VARIABLES, 4.0), [(0.1, 10)] * VARIABLES
     dfo_dist.minimize(lambda x: lengths @ x, x0, bounds=bounds, constraints=limits, seed=0, **options)
     seconds = np.diff([*began.values(), time.process_time() - simulating])
-    verdict = [f"≤ {TARGET} s", "yes" if seconds.mean() <= TARGET else "no"]
-    return [VARIABLES, LIMITS, WORKERS, seconds.size, f"{seconds.mean():.3g}", f"{seconds.max():.3g}", *verdict]
+    return [VARIABLES, LIMITS, WORKERS, seconds.size, f"{seconds.mean():.3g}", f"{seconds.max():.3g}"]

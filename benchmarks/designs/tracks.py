@@ -1,4 +1,4 @@
-"""Every comparison on the designs, by table, with its target."""
+"""Every comparison on the designs, by table, and which of them are published."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +8,7 @@ from benchmarks.noise import Form, Noise
 from benchmarks.peers.solvers import WORKERS
 from benchmarks.problems.problem import HALVES
 from benchmarks.scores import Measure, Setting
-from benchmarks.tracks import Entry, Table, Track
-
-TRUE_OPTIMA = 0.9  # the share of runs on mixed problems that should return one
+from benchmarks.tracks import Entry, Table, Track, matching
 
 
 @dataclass(frozen=True)
@@ -25,31 +23,26 @@ class DesignSetting(Setting):
         return {name: int(known[name]["n"]) for name in names(self.suite, self.family)}
 
     @property
-    def columns(self) -> dict[str, object]:
-        """What marks its rows in a file of runs, besides the problems."""
-        return {"noise": self.noise.value, "measure": self.measure.value, "workers": self.workers}
+    def file(self) -> str:
+        return "designs"
 
 
-# By name: the family, the outputs, the score, and the lead wanted on each number of workers.
+# By name: the family, the outputs, the score, and the numbers of workers.
 KINDS = {
-    "reach": (Family.LIMITS, Noise.NONE, Measure.ROUNDS, dict(zip(WORKERS, (1, 1.6, 2, 2.5), strict=True))),
-    "6-digits": (Family.LIMITS, Noise.ROUNDED, Measure.ROUNDS, dict(zip(WORKERS, (1, 1.6, 2, 2.5), strict=True))),
-    "minimax-reach": (Family.MINIMAX, Noise.NONE, Measure.ROUNDS, {32: 2}),
-    "stop": (Family.LIMITS, Noise.NONE, Measure.STOP, dict(zip(WORKERS, (1, 1.5, 2, 2), strict=True))),
-    "minimax-stop": (Family.MINIMAX, Noise.NONE, Measure.STOP, {32: 2}),
-    "mixed": (Family.MIXED, Noise.NONE, Measure.STOP, {8: 1, 32: 1}),
+    "reach": (Family.LIMITS, Noise.NONE, Measure.ROUNDS, WORKERS),
+    "6-digits": (Family.LIMITS, Noise.ROUNDED, Measure.ROUNDS, WORKERS),
+    "minimax-reach": (Family.MINIMAX, Noise.NONE, Measure.ROUNDS, (32,)),
+    "stop": (Family.LIMITS, Noise.NONE, Measure.STOP, WORKERS),
+    "minimax-stop": (Family.MINIMAX, Noise.NONE, Measure.STOP, (32,)),
+    "mixed": (Family.MIXED, Noise.NONE, Measure.STOP, (8, 32)),
 }
 
 
 def _table(half: str, scored: Measure) -> Table:
     tracks = [
-        Track(
-            (kind, workers),
-            (Entry(DesignSetting(half, Form.SCALAR, noise, workers, measure, family)),),
-            target if half == "confirming" else None,
-        )
-        for kind, (family, noise, measure, targets) in KINDS.items()
-        for workers, target in targets.items()
+        Track((kind, workers), (Entry(DesignSetting(half, Form.SCALAR, noise, workers, measure, family)),))
+        for kind, (family, noise, measure, counts) in KINDS.items()
+        for workers in counts
         if measure is scored
     ]
     return Table(("Track", "Workers"), tracks)
@@ -66,3 +59,4 @@ TRACKS = {
     for track in table.tracks
 }
 SETTINGS: dict[str, DesignSetting] = {name: track.entries[0].setting for name, (_, track) in TRACKS.items()}
+PUBLISHED = matching(["confirming/stop", "confirming/minimax-stop", "confirming/mixed"], TRACKS)

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import pandas as pd
 
@@ -58,19 +59,13 @@ def best_peer(setting: Setting, solver: str = "") -> Score:
     return min(found, key=lambda score: (score.mean, score.solver.startswith("BFGS")))  # within bounds it is L-BFGS-B
 
 
+@cache
 def scores(setting: Setting) -> list[Score]:
     """Every variant that was run on the whole setting. Those that see only the value also compete in least squares."""
     if setting.measure is Measure.STOP:
         return stop_records.scores(setting)
     tables = (store.read(name) for name, group in GROUPS.items() if group.noise is setting.noise)
     return [score for table in tables for score in _scores(table, setting)]
-
-
-def coverage() -> pd.DataFrame:
-    """The most runs that a variant of each solver has, with a column for each group."""
-    runs = {name: store.read(name).groupby("peer")["seed"].nunique() for name in GROUPS}
-    table = pd.DataFrame(runs).groupby(lambda peer: peer.split(",")[0]).max()
-    return table.reindex(list(dict.fromkeys(peer.solver for peer in peers(Noise.NONE)))).fillna(0).astype(int)
 
 
 def record(name: str, most_runs: int, skip: tuple[str, ...] = ()) -> None:

@@ -24,8 +24,8 @@ def scores(setting: Setting) -> list[Score]:
     table, names = store.read(GROUP), list(setting.sizes)
     if table.empty:
         return []
-    table = table[(table["workers"] == setting.workers) & table["problem"].isin(names)]
-    return [Score.of(peer, setting, runs) for peer, runs in table.groupby("peer") if len(runs) == len(names)]
+    table = Score.of("", setting, table[(table["workers"] == setting.workers) & table["problem"].isin(names)]).runs
+    return [Score(peer, runs) for peer, runs in table.groupby("peer") if len(runs) == len(names)]
 
 
 def record(names: Iterable[str], again: bool = False) -> None:

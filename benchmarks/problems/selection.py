@@ -47,13 +47,8 @@ def select() -> None:
         if start - f_star > 1e-8 * abs(start) and abs(x).max() < RUNAWAY * max(1, abs(problem.x0).max()):
             family[name] = {"f_star": f_star, "polynomial": _is_polynomial(problem)}
     found["calibrations"] = {name: {"f_star": _lowest(calibration(name, np.nan))[0]} for name in MODELS}
+    found["dense"] = {problem.name: {"f_star": _lowest(problem)[0]} for half in HALVES for problem in dense(half)}
     update_catalogue(found)
-    find_dense()
-
-
-def find_dense() -> None:
-    problems = [problem for half in HALVES for problem in dense(half)]
-    update_catalogue({"dense": {problem.name: {"f_star": _lowest(problem)[0]} for problem in problems}})
 
 
 def find_least(name: str) -> None:

@@ -1,9 +1,16 @@
 """Both sides of the benchmark, on problems that need no further package."""
 
 import contextlib
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+from scipy.optimize import minimize
 
 import dfo_dist
 from benchmarks import ours
@@ -12,7 +19,7 @@ from benchmarks.noise import Case, Form, Noise
 from benchmarks.peers.records import scores
 from benchmarks.peers.solvers import peers
 from benchmarks.peers.trial import Trial
-from benchmarks.problems import Problem
+from benchmarks.problems import HALVES, Problem, suite
 from benchmarks.problems.nist import regressions
 from benchmarks.scores import Measure, Setting
 from benchmarks.tracks import Entry
@@ -64,3 +71,37 @@ def test_uneven_durations_reach_the_clock():
     cost = ours.cost(Entry(uneven), 0, seed=0)
     assert 0 < cost < uneven.cap(4)
     assert not cost.is_integer()
+
+
+def test_the_solvers_own_time_counts_only_with_uneven_durations(monkeypatch):
+    monkeypatch.setattr(ours, "durations", lambda *_: 1.0)
+    uneven = Setting("calibrations-tuning", Form.LEAST_SQUARES, Noise.NONE, 8, Measure.TIME)
+    options = (("synchronous", True),)
+    rounds = ours.cost(Entry(CALIBRATIONS, options), 0, seed=0)
+    assert rounds.is_integer()
+    assert ours.cost(Entry(uneven, options), 0, seed=0) > rounds
+
+
+@pytest.mark.parametrize("problem", [p for half in HALVES for p in suite(f"dense-{half}")], ids=lambda p: p.name)
+def test_each_dense_problem_has_its_catalogued_minimum(problem):
+    found = minimize(problem.value, problem.x0, method="L-BFGS-B", tol=1e-11, options={"maxfun": 10**5})
+    assert abs(found.fun - problem.f_star) < 0.01 * (problem.target() - problem.f_star)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_a_run_and_its_workers(number):
+    command = [sys.executable, "-m", "benchmarks", "run", "dense-tuning", "--dry", "--processes", "1"]
+    run = psutil.Popen(command, cwd=Path(ours.__file__).parents[1], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    workers = []
+    try:
+        while run.poll() is None and not any(worker.cpu_times().user > 0.3 for worker in workers):
+            time.sleep(0.1)
+            workers = run.children()
+        for process in run, *workers:
+            process.send_signal(number)
+        run.communicate(timeout=20)  # until the workers have closed the pipes too
+    finally:
+        for process in run, *workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert run.returncode == -number

@@ -1,17 +1,21 @@
 """The rules by which runs are scored."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import tables
+from benchmarks import storage, tables
+from benchmarks.busy import share
 from benchmarks.clocks import FIXED_ROUNDS, Ledger, Rounds, UnevenTime, round_cap
 from benchmarks.noise import Case, Form, Noise
 from benchmarks.plots import data_profile
 from benchmarks.problems import Problem, suite
 from benchmarks.scores import Score, Setting
 from benchmarks.side_by_side import Timing
-from benchmarks.tracks import TABLES, Entry, Table, Track
+from benchmarks.tracks import PUBLISHED, Entry, Table, Track
 
 LINE = Problem("line", np.array([11.0]), lambda x: np.array([x[0] - 1, 2.0]), True, 4.0)
 FITS = Setting("fits-tuning", Form.LEAST_SQUARES, Noise.NONE, 32)
@@ -85,25 +89,43 @@ def test_a_score_is_a_geometric_mean_over_problems_and_seeds():
 
 
 @pytest.mark.parametrize(
-    ("costs", "verdict"), [([4] * 14, "yes"), ([6] * 14, "no"), ([2] * 13 + [200], "ratio only: fewer solved")]
+    ("costs", "said"), [([4] * 14, []), ([11] * 14, ["is faster"]), ([2] * 13 + [200], ["solves more"])]
 )
-def test_a_target_needs_the_ratio_and_no_fewer_solved(costs, verdict):
+def test_a_table_says_where_the_peer_is_better(costs, said):
     ours, rival = Entry(FITS), Entry(FITS, faults=True)
-    track = Track(("a",), (ours,), 2, rival)
-    comparison = tables.Comparison.of(Table(("A",), [track]), track, {ours: runs(costs), rival: runs([10] * 14)}.get)
-    assert comparison.verdict == verdict
+    table = Table(("A",), [track := Track(("a",), (ours,), rival)])
+    comparison = tables.Comparison.of(table, track, {ours: runs(costs), rival: runs([10] * 14)}.get)
+    text = tables.render(table, {track: comparison, Track(("b",), (ours,)): None})
+    assert re.findall(r"The peer \*\*(.*?)\*\*", text) == said
+    assert len({line.count("|") for line in text.splitlines()[:4]}) == 1
 
 
-def test_every_table_has_its_place_on_the_page_and_changes_nothing_else(tmp_path):
+def test_every_published_table_has_its_place_on_the_page_and_changes_nothing_else(tmp_path):
     page = tmp_path / "page.md"
     page.write_bytes(tables.PAGE.read_bytes())
-    for name in TABLES:
+    for name in {track.split("/")[0] for track in PUBLISHED}:
         tables.publish(name, "old", page)
     before = page.read_text("utf-8")
-    tables.publish("medium", r"new \1", page)
-    assert page.read_text("utf-8") == before.replace("medium -->\n\nold", "medium -->\n\nnew \\1") != before
+    tables.publish("noisy", r"new \1", page)
+    assert page.read_text("utf-8") == before.replace("noisy -->\n\nold", "noisy -->\n\nnew \\1") != before
     with pytest.raises(ValueError, match="needs the marker"):
         tables.publish("absent", "", page)
+
+
+def test_stored_runs_of_other_variants_and_forms_are_kept_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "FOLDER", tmp_path)
+    scalar = dataclasses.replace(FITS, form=Form.SCALAR)
+    entries = [Entry(FITS), Entry(FITS, faults=True), Entry(FITS, (("surrogate", "nn"),)), Entry(scalar)]
+    storage.store(entries[0], runs([9] * 14, seed=1))
+    for cost, entry in enumerate(entries):
+        storage.store(entry, runs([cost] * 14))
+    assert [storage.stored(entry)["cost"].tolist() for entry in entries] == [[cost] * 14 for cost in range(4)]
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_only_what_lies_within_the_window_counts_as_busy():
+    spans = 100 + np.array([[0, 1], [0.5, 2], [3, 9], [5, 6]])
+    assert share(spans, workers=2, seconds=4) == 3.5 / 8
 
 
 def test_real_rounds_are_the_longest_chain_up_to_the_first_solving_point():

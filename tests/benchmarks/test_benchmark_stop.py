@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import dfo_dist
-from benchmarks import ours, tables
+from benchmarks import ours, page, storage, tables
 from benchmarks.peers.pest import PEST, cut_short
 from benchmarks.peers.records import best_peer, scores
 from benchmarks.peers.stopping import SCIPY, Course, LeastSquares, Memo
@@ -36,6 +36,13 @@ def test_the_halves_share_no_problem_and_match_in_size():
     assert sorted([*tuning, *confirming]) == sorted(model.__name__ for pair in PAIRS for model in pair.models)
     for pair in PAIRS:
         assert 1 / 1.6 < tuning[pair.name("tuning")] / confirming[pair.name("confirming")] < 1.6
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_the_two_sizes_divide_a_half(half):
+    few, many, every = (sizes(f"simulations-{half}-{part}") for part in ("up-to-12", "over-12", "all"))
+    assert few | many == every
+    assert max(few.values()) <= 12 < min(many.values())
 
 
 @pytest.mark.parametrize("name", [name for name, (pair, _) in MODELS.items() if pair.simulator == OWN])
@@ -106,16 +113,19 @@ def test_reach_is_run_with_tight_tests_unless_the_entry_sets_them():
 
 
 def test_tracks_share_their_stored_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "STOPS", tmp_path / "stop.csv")
+    monkeypatch.setattr(storage, "FOLDER", tmp_path)
     whole, own, others = (entry(f"stop-tuning/{part}/8") for part in ("all", "own", "third-party"))
-    tables.store(own, made_up(own, 9))
-    assert tables.stored(whole) is None
-    tables.store(others, made_up(others, 3))
-    tables.store(own, made_up(own, 3))
-    assert tables.stored(entry("stop-tuning/all/32")) is None
-    comparison = tables.Comparison.of(*TRACKS["stop-tuning/all/8"], tables.stored)
+    storage.store(own, made_up(own, 9))
+    assert storage.stored(whole) is None
+    storage.store(others, made_up(others, 3))
+    storage.store(own, made_up(own, 3))
+    assert storage.stored(entry("stop-tuning/all/32")) is None
+    comparison = tables.Comparison.of(*TRACKS["stop-tuning/all/8"], storage.stored)
     assert comparison.by_problem()["ours", "stop"].tolist() == pytest.approx([3] * len(PAIRS))
-    assert len({line.count("|") for line in tables.render(TABLES["stop-tuning"]).splitlines()}) == 1
+
+
+def test_the_readmes_table_is_that_of_the_stored_runs():
+    assert page.headline() in tables.README.read_text("utf-8")
 
 
 def test_what_is_missing_is_named(tmp_path, monkeypatch):

@@ -16,7 +16,8 @@ from benchmarks.problems.simulations import batteries, dynamics, fields, groundw
 from benchmarks.problems.simulations.calibration import Calibration, Model
 
 OWN = "own"
-PARTS = ("all", OWN, "third-party")
+FEW = 12  # parameters
+PARTS = ("all", f"up-to-{FEW}", f"over-{FEW}", OWN, "third-party")
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,21 @@ ILL_POSED = (
 )
 _FIELDS = [Pair(OWN, models, logarithmic=True) for models in zip(*ILL_POSED, strict=True)]
 MODELS = {model.__name__: (pair, model) for pair in (*PAIRS, *_FIELDS) for model in pair.models}
-SUITES = {
-    f"simulations-{half}-{part}": [
-        pair.name(half) for pair in PAIRS if part == "all" or (part == OWN) == (pair.simulator == OWN)
-    ]
-    for half in HALVES
-    for part in PARTS
-} | {f"priors-{half}": [model.__name__ for model in models] for half, models in zip(HALVES, ILL_POSED, strict=True)}
+
+
+def _members(half: str, part: str) -> list[str]:
+    known, members = catalogue()["simulations"], []
+    for pair in PAIRS:
+        name, own = pair.name(half), pair.simulator == OWN
+        few = known.get(name, {}).get("n", 0) <= FEW  # a new one is catalogued only after this import
+        if dict(zip(PARTS, (True, few, not few, own, not own), strict=True))[part]:
+            members.append(name)
+    return members
+
+
+SUITES = {f"simulations-{half}-{part}": _members(half, part) for half in HALVES for part in PARTS} | {
+    f"priors-{half}": [model.__name__ for model in models] for half, models in zip(HALVES, ILL_POSED, strict=True)
+}
 
 
 def sizes(suite: str) -> dict[str, int]:
