@@ -77,7 +77,8 @@ def peers(arguments: argparse.Namespace) -> None:
 
 def solver(arguments: argparse.Namespace) -> None:
     """Measure the method's own time per round, and its memory."""
-    _publish_timed("solver", tables.markdown(solver_time.HEADER, solver_time.rows(arguments.cases)), arguments.cases)
+    table = tables.markdown(solver_time.HEADER, solver_time.rows(arguments.cases, arguments.device))
+    _publish_timed("solver", table, arguments.cases or arguments.device != "cpu")
 
 
 def real(arguments: argparse.Namespace) -> None:
@@ -152,6 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     add[peers]("--runs", type=int, default=10, help="of each leading peer, where chance matters (default 10)")
     add[peers]("--again", action="store_true", help="discard the record first")
     add[solver]("--cases", nargs="+", choices=solver_time.LOADS, help="only these, leaving the page as it is")
+    add[solver]("--device", default="cpu", help="such as cuda; any but cpu leaves the page as it is")
     add[real]("--solvers", nargs="+", choices=side_by_side.SOLVERS, help="(default ours, and peers not yet timed)")
     add[busy]("--workers", type=int, default=16, help="(default 16)")
     add[busy]("--seconds", type=float, default=25, help="of each of the four cases (default 25)")

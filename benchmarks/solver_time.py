@@ -1,4 +1,4 @@
-"""The method's own CPU time per round on one core, training included, and its peak memory."""
+"""The method's own time per round, training included, on one core or on a GPU; and its peak memory on the host."""
 
 import multiprocessing
 import resource
@@ -37,18 +37,18 @@ LOADS = {
 }
 
 
-def rows(names: list[str] | None) -> Iterator[list[object]]:
+def rows(names: list[str] | None, device: str) -> Iterator[list[object]]:
     for name in names or LOADS:
         load = LOADS[name]
         for form in [Form.LEAST_SQUARES] if load.residuals else Form:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:  # for its own peak memory
-                seconds, gigabytes = fresh.submit(measure, load, form).result()
+                seconds, gigabytes = fresh.submit(measure, load, form, device).result()
             mean = float(np.mean(seconds))
             figures = [len(seconds), f"{mean:.3g}", f"{max(seconds):.3g}", f"{gigabytes:.2f}"]
             yield [name, form, load.n, load.workers, *figures]
 
 
-def measure(load: Load, form: Form) -> tuple[list[float], float]:
+def measure(load: Load, form: Form, device: str = "cpu") -> tuple[list[float], float]:
     """The seconds of each round but the first, which has no model yet, and the peak memory in GB."""
     rng, squares = np.random.default_rng(0), form is Form.LEAST_SQUARES
     residuals = _wide_fit(load, rng) if load.residuals else rosenbrock
@@ -57,18 +57,21 @@ def measure(load: Load, form: Form) -> tuple[list[float], float]:
     def evaluate(points: Array) -> Array:
         return residuals(points) if squares else (residuals(points) ** 2).sum(axis=1)
 
-    optimizer = dfo_dist.Optimizer(x0, least_squares=squares, workers=load.workers, max_evals=10**9, tol=1e-10)
+    optimizer = dfo_dist.Optimizer(
+        x0, least_squares=squares, workers=load.workers, max_evals=10**9, tol=1e-10, device=device
+    )
     if load.earlier:
         earlier = x0 + 0.1 * rng.standard_normal((load.earlier, load.n))
         optimizer.tell(earlier, evaluate(earlier))
     seconds: list[float] = []
-    with threadpool_limits(1):
+    clock = time.process_time if device == "cpu" else time.monotonic  # a round ends with its points on the host
+    with threadpool_limits(1 if device == "cpu" else None):
         points = optimizer.ask(load.workers)
         while len(points) and len(seconds) < load.rounds:
-            outputs, started = evaluate(points), time.process_time()
+            outputs, started = evaluate(points), clock()
             optimizer.tell(points, outputs)
             points = optimizer.ask(load.workers)
-            seconds.append(time.process_time() - started)
+            seconds.append(clock() - started)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from dfo_dist.methods.desk import Desk
 from dfo_dist.methods.status import Status
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.goal import Goal
@@ -28,6 +29,10 @@ class Task:
     @property
     def goal(self) -> Goal:
         return self.samples.goal
+
+    @cached_property
+    def desk(self) -> Desk:
+        return Desk(self.space)
 
     @cached_property
     def goal_by_coordinates(self) -> Goal:

@@ -22,7 +22,7 @@ class Wall:
     offset: float
 
     def depth(self, steps: Array) -> Array:
-        return np.maximum(steps @ self.normal + self.offset, 0)
+        return (depths := steps @ self.normal + self.offset) * (depths > 0)
 
 
 def find_wall(steps: Array, failed: Mask) -> Wall | None:
@@ -42,4 +42,4 @@ def find_wall(steps: Array, failed: Mask) -> Wall | None:
     flagged = design @ plane > 0
     if (flagged & failed).sum() < LEAST_RECALL * max(failed.sum(), flagged.sum()):
         return None
-    return Wall(plane[:-1] / unit, min(plane[-1] - SAFE_LOGIT, 0))
+    return Wall(plane[:-1] / unit, min(float(plane[-1]) - SAFE_LOGIT, 0))

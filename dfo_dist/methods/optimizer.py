@@ -30,6 +30,8 @@ class Optimizer(Solver):
         As in `dfo_dist.minimize`. See `tell`.
     quantize
         Maps a point to the one that the objective would really use, if it rounds its input.
+    device
+        Where surrogates are trained and dear rounds are planned: "cuda" for a GPU.
     options
         Those of `dfo_dist.minimize` that concern the method. The attribute `workers` may be changed during a run.
     """
@@ -44,6 +46,7 @@ class Optimizer(Solver):
         constraints: Any = None,
         integrality: Any = None,
         quantize: Callable[[Array], Array] | None = None,
+        device: str = "cpu",
         **options: Any,
     ) -> None:
         space = read_space(x0, bounds, least_squares, quantize=quantize)
@@ -51,6 +54,9 @@ class Optimizer(Solver):
         space = constrained(space, linear, read_integrality(integrality, space.x0.size))
         super().__init__(space, goal_with(self._constraints, least_squares, minimax), Choices.read(options))
         self._memory: dict[str, Any] = {}
+        self._device = device
+        if device != "cpu":
+            self.plan_with(lambda job: job.run(self._memory, device))
 
     def ask(self, count: int | None = None) -> Array:
         """Up to `count` points to evaluate, one a row; by default, enough to fill the workers.
@@ -61,7 +67,7 @@ class Optimizer(Solver):
         self._task.workers = max(self.workers, min(count, MAX_WORKERS))  # until the next call
         proposals = self.propose(count)
         if count and (job := self.training_job()) is not None:
-            self.receive(job.run(self._memory, "cpu"))
+            self.receive(job.run(self._memory, self._device))
             proposals += self.propose(count - len(proposals))
         return np.array([proposal.x for proposal in proposals]).reshape(len(proposals), self.space.x0.size)
 

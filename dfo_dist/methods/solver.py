@@ -1,6 +1,6 @@
 """A method at work on one problem: what it is told, what it proposes, and whether the run is over."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -156,6 +156,10 @@ class Solver:
     def stop(self, status: Status) -> None:
         """End the run for a reason that only the caller can see."""
         self._stopped = status
+
+    def plan_with(self, consult: Callable[[TrainingJob], Any]) -> None:
+        """Have dear rounds planned by this, which runs a job on a trainer and gives its result, or else None."""
+        self._task.desk.consult = consult
 
     def training_job(self) -> TrainingJob | None:
         """Work for a trainer, if there is any and no earlier job is out. Answer it with `receive`."""

@@ -36,6 +36,11 @@ def solver_threads(variables: int, repeatable: bool = False) -> Iterator[None]:
         yield
 
 
+def blas_threads() -> int:
+    """The number that is in force."""
+    return min((library.num_threads for library in _libraries()), default=1)
+
+
 @dataclass
 class Effort:
     """Seconds that a run's finished evaluations took in this process: on the clock, and on their threads' CPU."""

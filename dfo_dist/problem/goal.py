@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from dfo_dist.problem import Array
+from dfo_dist.problem.arrays import Tensor, like, namespace, zeros
 from dfo_dist.problem.loss import Loss
 from dfo_dist.problem.prior import Prior
 from dfo_dist.problem.series import Outputs
@@ -18,7 +19,8 @@ MAX_RESIDUALS = 1_000_000
 class Goal:
     """One number. A model follows the goal's terms: what a plain objective returns, or those of the named `outputs`.
 
-    The methods on terms take any number of rows, and `slopes` hold one variable a row.
+    The methods on terms take any number of rows, and `slopes` hold one variable a row. Those that a model calls
+    on a `rotatable` goal work on any device.
     """
 
     outputs: Outputs | None = None
@@ -72,6 +74,13 @@ class Goal:
         """The same goal for a model, whose terms are in multiples of `unit` and whose points are steps in `scale`."""
         return replace(self, prior=self.prior and self.prior.about(space, centre, scale, unit))
 
+    def beside(self, array: Tensor) -> Self:
+        """The same goal, for terms on the device of this array."""
+        if self.prior is None or isinstance(array, np.ndarray):
+            return self
+        moved = {name: like(getattr(self.prior, name), array) for name in ("origin", "offset", "root")}
+        return replace(self, prior=replace(self.prior, **moved))
+
     def total(self, terms: Array, x: Array) -> float:
         return float(terms[0])
 
@@ -84,15 +93,18 @@ class Goal:
 
     def pull(self, terms: Array) -> Array:
         """The value's derivative by each term."""
-        return np.ones_like(terms)
+        return namespace(terms).ones_like(terms)
+
+    def known_slope(self, x: Array) -> Array | float:
+        """The part of the gradient that does not go through the terms."""
+        return 0.0 if self.prior is None else 2 * self.prior.residuals(x) @ self.prior.root.T
 
     def gradient(self, terms: Array, slopes: Array, x: Array) -> Array:
-        gradient = (slopes @ self.pull(terms)[..., None])[..., 0]
-        return gradient if self.prior is None else gradient + 2 * self.prior.residuals(x) @ self.prior.root.T
+        return (slopes @ self.pull(terms)[..., None])[..., 0] + self.known_slope(x)
 
     def gauss_newton(self, terms: Array, slopes: Array) -> Array:
         """The positive part of the Hessian that the terms' slopes give by themselves."""
-        return np.zeros((*slopes.shape[:-1], slopes.shape[-2]))
+        return zeros((*slopes.shape[:-1], slopes.shape[-2]), slopes)
 
     def softening(self, terms: Array, slopes: Array) -> Array | float:
         """The rest of that Hessian."""
@@ -134,7 +146,7 @@ class Fit(Goal):
         return 2 * terms
 
     def gauss_newton(self, terms: Array, slopes: Array) -> Array:
-        hessian = 2 * self._weighted(terms, slopes) @ slopes.swapaxes(-1, -2)
+        hessian = 2 * (self._weighted(terms, slopes) @ slopes.mT)
         return hessian if self.prior is None else hessian + 2 * self.prior.precision
 
     def leverage(self, terms: Array) -> Array:
@@ -215,4 +227,4 @@ class RobustFit(Fit):
 
 def _growth(residuals: Array, changes: Array) -> Array:
     """Of a sum of squares, without cancellation."""
-    return (changes * (2 * residuals + changes)).sum(axis=1)
+    return namespace(changes).vecdot(changes, 2 * residuals + changes)

@@ -256,10 +256,11 @@ class Space:
     def contains(self, points: Array) -> Mask:
         """Which rows of `points` keep the bounds, the ties, the levels and the linear rows."""
         inside = ((points >= self.limits[0]) & (points <= self.limits[1]) & ((points > 0) | ~self.log)).all(axis=-1)
-        exact = np.union1d(np.setdiff1d(np.arange(self.x0.size), self.free), list(self.levels)).astype(np.intp)
-        slack = 1e-9 * np.abs(self.x0).max() * (self.dependence is not None)
-        for row in np.flatnonzero(inside) if self.ties or self.levels or self.dependence else ():
-            inside[row] = np.allclose(self.written(points[row])[exact], points[row, exact], rtol=1e-12, atol=slack)
+        if self.ties or self.levels or self.dependence:
+            exact = np.union1d(np.setdiff1d(np.arange(self.x0.size), self.free), list(self.levels)).astype(np.intp)
+            slack = 1e-9 * np.abs(self.x0).max() * (self.dependence is not None)
+            for row in np.flatnonzero(inside):
+                inside[row] = np.allclose(self.written(points[row])[exact], points[row, exact], rtol=1e-12, atol=slack)
         return inside if self.linear is None else inside & self.linear.holds(points)
 
     def nearest(self, point: Array) -> Array:

@@ -3,9 +3,11 @@
 import math
 from collections import Counter, deque
 from functools import partial
+from typing import Any
 
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.threads import solver_threads
+from dfo_dist.methods.trust_region.search import USEFUL_GRADIENTS
 from dfo_dist.problem import Array
 from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import log
@@ -17,9 +19,9 @@ from dfo_dist.runtime.pacing import Demand, Pace
 from dfo_dist.runtime.planner import Plan, Planner
 from dfo_dist.runtime.progress import Progress
 from dfo_dist.runtime.record import Record
+from dfo_dist.surrogates import TrainingJob
 
 MOST_LOSSES = 4  # a point that is lost this often is taken to be the cause
-USEFUL_GRADIENTS = 4  # with no `workers` given, ask an autoscaler for this many gradients' worth: more gains little
 
 
 class Driver:
@@ -43,6 +45,9 @@ class Driver:
         self._reserve = 0  # points to have ready for the slots that come free while the solver works
         self._budget: float = math.inf
         self._status = Status.RUNNING
+        self._consulted = 0.0  # the seconds of this step that were the trainer's
+        if executor.plans:
+            planner.solver.plan_with(self._consult)
         accounts = record.accounts
         self._deadline = executor.now() + (options.max_time or math.inf) - (accounts.wall - accounts.startup)
 
@@ -185,14 +190,27 @@ class Driver:
     def _take_model(self, event: Fitted) -> None:
         self._training, self._trained = False, event.trained
         self._record.accounts.fits.append(event.fit)
-        if event.trained.error is not None and not self._training_failed:
+        self._warn_of(event.trained.error)
+
+    def _consult(self, job: TrainingJob) -> Any:
+        """On the solver's thread, while evaluations go on."""
+        if (event := self._executor.consult(job)) is None:
+            return None
+        self._record.accounts.fits.append(event.fit)
+        self._consulted += event.fit.finished - event.fit.started
+        self._warn_of(event.trained.error)
+        return event.trained.model
+
+    def _warn_of(self, error: str | None) -> None:
+        if error is not None and not self._training_failed:
             self._training_failed = True
-            log.warning("A training job failed, and the run goes on without its model: %s", event.trained.error)
+            log.warning("A training job failed, and the run goes on without the trainer's help: %s", error)
 
     def _take_plan(self, event: Solved) -> None:
         plan: Plan = event.plan
         self._solving, self._budget = False, plan.budget
-        self._record.accounts.solver += event.seconds
+        self._record.accounts.solver += event.seconds - self._consulted
+        self._consulted = 0.0
         if self._status is not Status.RUNNING:
             return
         stop = plan.advanced and self._planner.call_back()
@@ -200,7 +218,10 @@ class Driver:
         if self._status is not Status.RUNNING:
             return
         self._waiting += plan.evaluations
-        self._reserve = 0 if self._synchronous or self._pace.usual_duration() is not None else len(self._arrived)
+        if not self._synchronous:
+            self._reserve = self._pace.reserve(
+                event.seconds, len(self._arrived), self._slots(), self._planner.solver.space.n
+            )
         self._demand.observe(plan.rounds, len(self._running) + len(self._waiting), plan.filled)
         self._executor.request(min(self._demand.count(), plan.budget - self._record.history.spent))
         if plan.job is not None:

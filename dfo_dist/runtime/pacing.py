@@ -10,6 +10,8 @@ REMEMBERED = 64  # durations
 ALIKE = 0.25  # durations are alike when the middle 80% span less than this share of their median
 DUE_SOON = 0.5  # of a duration: two groups of workers that are out of step are at most this far apart
 LATE = 0.2  # of a duration: an evaluation this far overdue is a straggler
+WAITING = 0.05  # of an evaluation's time: a shorter step of the solver costs less than planning ahead of it would
+TRIALS = 2  # slots that wait for the solver even so, since its trial steps would be stale
 DEMAND_ROUNDS = 5  # workers are released when the method has left them idle for this many rounds
 
 
@@ -22,6 +24,7 @@ class Pace:
     def __init__(self, jitter: float) -> None:
         self._jitter = jitter
         self._durations: deque[float] = deque(maxlen=REMEMBERED)
+        self._steps: deque[float] = deque(maxlen=REMEMBERED)
 
     def observe(self, evaluation: Evaluation) -> None:
         self._durations.append(evaluation.finished - evaluation.started)
@@ -33,6 +36,18 @@ class Pace:
             return None
         median, tenth = ordered[len(ordered) // 2], len(ordered) // 10
         return median if ordered[-1 - tenth] - ordered[tenth] <= ALIKE * median + self._jitter else None
+
+    def reserve(self, seconds: float, arrived: int, workers: int, variables: int) -> int:
+        """After a step of the solver: the points to have ready for the slots that come free during the next.
+
+        Evaluations of equal length end together. Most of a round must then be planned ahead, which pays if the solver
+        is slow and a round is less than a gradient.
+        """
+        self._steps.append(seconds)
+        if (usual := self.usual_duration()) is None:
+            return arrived
+        waiting = sum(self._steps) / len(self._steps) / (usual + self._jitter + 1e-9)
+        return max(workers - TRIALS, 0) * (workers < variables and waiting > WAITING)
 
     def hold_until(self, first_arrival: float, running: Iterable[Evaluation]) -> float:
         """The time until which it is worth waiting for those `running` that are about to finish."""

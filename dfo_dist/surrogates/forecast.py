@@ -7,8 +7,9 @@ import numpy as np
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.goal import Goal
 from dfo_dist.surrogates.kernel import Error, Kernel
-from dfo_dist.surrogates.likelihood import Data, Factorisation, factorise, scan_noise, tune_either
+from dfo_dist.surrogates.likelihood import Data, Factorisation, factorise
 from dfo_dist.surrogates.taylor import TaylorModel
+from dfo_dist.surrogates.tuning import scan_noise, tune_either
 
 NOISES = 10.0 ** np.arange(-14, 1, 2)  # of a typical squared step: the variances that an output may choose among
 TUNING = 20  # likelihood evaluations, for a kernel of their own
@@ -37,11 +38,11 @@ def _likeliest(fit: Factorisation, rows: Mask, outputs: Array) -> tuple[Array, A
     data = Data(points, changes[:, :: -(-len(units) // TUNED_OUTPUTS)], nothing, nothing)
     own = tune_either(scan_noise(factorise(Kernel(prior, prior.mean), data)), TUNING).kernel
     least, shifts, jacobian = np.full(len(units), np.inf), 0 * units, np.zeros((len(units), prior.n))
-    for kernel, noise in product((fit.kernel, own), NOISES * np.median((points**2).sum(axis=1)) + 1e-300):
+    for kernel, noise in product((fit.kernel.on("cpu"), own), NOISES * np.median((points**2).sum(axis=1)) + 1e-300):
         noise *= 1 + (kernel.frame**2).mean() * prior.n * kernel.mixed[1]
         if (other := factorise(kernel.with_error(Error.ABSOLUTE, np.log(noise)), data)).misfit < np.inf:
             other = other.for_outputs(changes)
             model, better = TaylorModel(other, 0 * units, Goal()), other.misfits() < least
             least[better], shifts[better] = other.misfits()[better], model.centre[better]
-            jacobian[better] = model.jacobian()[better]
+            jacobian[better] = model.origin.slopes[0].T[better]
     return outputs[-1] + shifts * units, jacobian * units[:, None]

@@ -7,24 +7,23 @@ For steps s from the incumbent, warped to u = (exp(bend∘s) − 1) / bend, with
 It is a prior over Taylor expansions: `mixed` weighs each order as a whole, and `separable` adds weight to the terms in
 one variable alone. With `bowl`, directions not yet explored are expected to curve as the others do.
 What the expansion cannot follow is treated as each point's own error; see `Error`.
+The likelihood tunes all but `turn`, which follows the curvature.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
-from scipy.special import exprel
 
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.arrays import Tensor, host, like, namespace, placed
+from dfo_dist.surrogates.algebra import squares
 
 SEPARABLE_ORDERS = 3
 # Prior standard deviations of logarithms. Like those in `Prior.build`, they were set on the benchmark's tuning half.
-STRETCH_SPREAD, TURN_SPREAD = 1.6, 0.27
-BEND_SPREAD = (
-    1.0  # a bend of ±1 turns a logarithm into its value or its reciprocal, and a value into its square or logarithm
-)
-STEEPEST = 30  # of bend·s, so that far points do not overflow
+STRETCH_SPREAD = 1.6
+BEND_SPREAD = 1.0  # ±1 turns a logarithm into its value or its reciprocal, and a value into its square or logarithm
 
 
 class Error(IntEnum):
@@ -42,7 +41,7 @@ class Prior:
 
     The weights are, in order: the mixed orders from 1 to `degree`, the first omitted order, the separable orders from
     2, the bowl, and the errors. The rest of θ is log `stretch`, `bend` and a share of it that all variables have in
-    common, and then the symmetric logarithm of `turn`.
+    common.
     """
 
     n: int
@@ -75,52 +74,73 @@ class Prior:
             (error[Error.WILD], -20.0, 8.0, 4.0),
         ]
         design, mean, spread, stride = (np.array(column, dtype=float) for column in zip(*factors, strict=True))
-        crowding = max(1, n / 10)  # the more of them there are, the more easily they overfit
-        stretch, turn = STRETCH_SPREAD / crowding**0.75, TURN_SPREAD / crowding**0.5
+        stretch = STRETCH_SPREAD / max(1, n / 10) ** 0.75  # the more of them there are, the more easily they overfit
         return cls(
             n,
             degree,
             separable,
             design.T,
-            np.r_[mean, np.zeros(2 * n + 1 + n * n)],
-            np.r_[spread, np.full(n, stretch), np.full(n + 1, BEND_SPREAD), np.full(n * n, turn)],
-            np.r_[stride, np.full(n, 0.6), np.full(n + 1, BEND_SPREAD / 2), np.full(n * n, turn / 2)],
+            np.r_[mean, np.zeros(2 * n + 1)],
+            np.r_[spread, np.full(n, stretch), np.full(n + 1, BEND_SPREAD)],
+            np.r_[stride, np.full(n, 0.6), np.full(n + 1, BEND_SPREAD / 2)],
         )
 
     @property
     def count(self) -> int:
         return self.design.shape[1]
 
-    @property
-    def turn_start(self) -> int:
-        return self.count + 2 * self.n + 1
-
     @cached_property
     def bends(self) -> Mask:
         """Their places in θ."""
-        return (self.count + self.n <= (places := np.arange(self.mean.size))) & (places < self.turn_start)
+        return np.arange(self.mean.size) >= self.count + self.n
 
     def index(self, error: Error) -> int:
         """Where in θ the logarithm of this error's weight is."""
         return self.count - len(Error) + error
 
 
-class Kernel:
-    """The kernel at one value of θ. Its weights are relative to that of the linear term."""
+@dataclass(frozen=True)
+class Turn:
+    """A symmetric positive matrix of determinant 1."""
 
-    def __init__(self, prior: Prior, theta: Array) -> None:
-        self.prior, self.theta = prior, theta
+    logarithm: Tensor
+    matrix: Tensor
+    inverse: Tensor
+
+    @classmethod
+    def none(cls, n: int) -> "Turn":
+        return cls(np.zeros((n, n)), np.eye(n), np.eye(n))
+
+    def toward(self, hessian: Tensor, share: float) -> "Turn":
+        """This share of the way to where the Hessian would be round."""
+        xp = namespace(hessian)
+        curvatures, axes = xp.linalg.eigh(hessian)
+        logs = xp.log(xp.maximum(xp.abs(curvatures), xp.max(xp.abs(curvatures)) * 1e-8 + 1e-300)) / 2
+        logarithm = (1 - share) * self.logarithm + (axes * (share * (logs - xp.mean(logs)))) @ axes.T
+        logs, axes = xp.linalg.eigh(logarithm)
+        return Turn(logarithm, (axes * xp.exp(logs)) @ axes.T, (axes * xp.exp(-logs)) @ axes.T)
+
+
+class Kernel:
+    """The kernel at one value of θ, on the device of its `turn`. Its weights are relative to the linear term's."""
+
+    def __init__(self, prior: Prior, theta: Array, turn: Turn | None = None) -> None:
+        self.prior, self.theta, self.turn = prior, theta, turn or Turn.none(prior.n)
         self.weights = np.exp(np.clip(prior.design @ theta[: prior.count], -200, 200))
         self.mixed = np.append(0, self.weights[: prior.degree])  # polynomial coefficients
         self.omitted = float(self.weights[prior.degree])
-        self.separable = self.weights[prior.degree + 1 : -len(Error) - 1]
+        self.separable: list[float] = self.weights[prior.degree + 1 : -len(Error) - 1].tolist()
         self.bowl = float(self.weights[-len(Error) - 1])
         self.errors = self.weights[-len(Error) :]
-        self.stretch = np.exp(theta[prior.count : prior.count + prior.n])
-        self.bend = theta[prior.count + prior.n : prior.turn_start - 1] + theta[prior.turn_start - 1]
-        self._logs, self._axes = np.linalg.eigh(theta[prior.turn_start :].reshape(prior.n, prior.n))
-        self.turn = (self._axes * np.exp(self._logs)) @ self._axes.T
-        self.frame = self.stretch[:, None] * self.turn  # z = u @ frame
+        self.bent = bool(theta[prior.bends].any())
+        self.stretch = like(np.exp(theta[prior.count : prior.count + prior.n]), self.turn.matrix)
+        self.bend = like(theta[prior.count + prior.n : -1] + theta[-1], self.turn.matrix)
+
+    def on(self, device: str) -> "Kernel":
+        return Kernel(self.prior, self.theta, Turn(*(placed(host(each), device) for each in vars(self.turn).values())))
+
+    def at(self, theta: Array) -> "Kernel":
+        return Kernel(self.prior, theta, self.turn)
 
     @property
     def penalty(self) -> float:
@@ -128,51 +148,35 @@ class Kernel:
         return float((((self.theta - self.prior.mean) / self.prior.spread) ** 2).sum() / 2)
 
     @cached_property
-    def metric(self) -> Array:
-        """`frame` without its overall size. The length of u is that of `u @ metric`."""
-        return self.frame / np.sqrt((self.frame**2).sum() / self.prior.n)
+    def frame(self) -> Tensor:
+        """z = u @ frame."""
+        return self.stretch[:, None] * self.turn.matrix
 
     @cached_property
-    def inverse_metric(self) -> Array:
-        return np.linalg.inv(self.metric).astype(float, copy=False)
+    def metric(self) -> Tensor:
+        """`frame` without its overall size. The length of u is that of `u @ metric`."""
+        return self.frame / self._size
 
-    def warp(self, points: Array) -> tuple[Array, Array]:
-        """Each u, and its slope."""
-        exponents = np.clip(self.bend * points, -STEEPEST, STEEPEST)
-        return points * exprel(exponents), np.exp(exponents)
+    @cached_property
+    def inverse_metric(self) -> Tensor:
+        return self.turn.inverse * (self._size / self.stretch)
 
-    def by_bend(self, points: Array, by_warped: Array) -> Array:
-        """A derivative by `bend`, from that by each of the warped points."""
-        t = np.clip(self.bend * points, -STEEPEST, STEEPEST)
-        rates = np.where(np.abs(t) > 1e-5, (np.exp(t) - exprel(t)) / np.where(t == 0, 1, t), 0.5)
-        return (by_warped * points**2 * rates).sum(axis=0)
+    @property
+    def _size(self) -> Tensor:
+        return namespace(self.frame).mean(squares(self.frame)) ** 0.5
 
-    def turned_toward(self, hessian: Array, share: float) -> "Kernel":
-        """Move `turn`, and its prior, this share of the way to where the Hessian by u would be round in z."""
-        prior, first = self.prior, self.prior.turn_start
-        curvatures, axes = np.linalg.eigh(hessian / np.outer(self.stretch, self.stretch))
-        logs = np.log(np.maximum(np.abs(curvatures), np.abs(curvatures).max() * 1e-8 + 1e-300)) / 2
-        aim = (axes * (logs - logs.mean())) @ axes.T
-        shift = np.r_[np.zeros(first), share * (aim.ravel() - prior.mean[first:])]
-        return Kernel(replace(prior, mean=prior.mean + shift), self.theta + shift)
+    def turned_toward(self, hessian: Tensor, share: float) -> "Kernel":
+        """With `turn` this share of the way to where the Hessian by u would be round in z."""
+        return Kernel(self.prior, self.theta, self.turn.toward(hessian / (self.stretch[:, None] * self.stretch), share))
 
     def with_error(self, error: Error, log_weight: float) -> "Kernel":
         theta = self.theta.copy()
         theta[self.prior.index(error)] = log_weight
-        return Kernel(self.prior, theta)
+        return self.at(theta)
 
-    def chain(self, by_log_weights: Array, by_log_stretch: Array, by_bend: Array, by_turn: Array) -> Array:
-        """The gradient by θ of a function plus `penalty`, from that function's derivatives by the kernel's parts."""
-        half_gaps = (self._logs[:, None] - self._logs) / 2 + 1e-30
-        exp_slopes = np.exp((self._logs[:, None] + self._logs) / 2) * np.sinh(half_gaps) / half_gaps  # Daleckii–Krein
-        by_log_turn = self._axes @ (self._axes.T @ by_turn @ self._axes * exp_slopes) @ self._axes.T
-        gradient = np.concatenate(
-            [
-                by_log_weights @ self.prior.design,
-                by_log_stretch,
-                by_bend,
-                [by_bend.sum()],
-                (by_log_turn + by_log_turn.T).ravel() / 2,
-            ]
-        )
+    def chain(self, parts: Array) -> Array:
+        """The gradient by θ of a function plus `penalty`, from that by the logarithms of the weights and of `stretch`,
+        and by `bend`."""
+        by_weights, by_stretch, by_bend = np.split(parts, [len(self.weights), len(self.weights) + self.prior.n])
+        gradient = np.r_[by_weights @ self.prior.design, by_stretch, by_bend, by_bend.sum()]
         return gradient + (self.theta - self.prior.mean) / self.prior.spread**2

@@ -14,6 +14,7 @@ import pytest
 import ray
 
 import dfo_dist
+from dfo_dist.runtime.executors.ray.executor import RayExecutor
 from dfo_dist.runtime.executors.ray.remote import Trainer
 from tests.runtime.support import Counted, Job, assert_ended, bowl, column, pids_in, tree_command, wait_until
 
@@ -208,3 +209,25 @@ def test_a_job_that_runs_out_of_gpu_memory_is_done_on_the_cpu():
     trainer._device = "cuda"
     trained = trainer.train(Greedy())
     assert (trained.model, trained.device, trained.error) == ({}, "cpu", None)
+
+
+def test_dear_rounds_are_planned_on_the_trainer_and_survive_its_death(monkeypatch):
+    monkeypatch.setattr("dfo_dist.methods.trust_region.modeller.DEAR_POINTS", 0)
+    executor, killed = RayExecutor(), []
+
+    def kill_once(intermediate_result):
+        if intermediate_result.rounds >= 3 and not killed:
+            killed.append(ray.kill(executor._trainer._actor.handle))
+
+    def residuals(x):
+        return np.r_[10 * (np.sin(x[1:]) - x[:-1] ** 2), 0.5 - x]
+
+    options = {"workers": 4, "synchronous": True, "seed": 0, "run_dir": False}
+    result = dfo_dist.least_squares(residuals, [-1, 1, 1], executor=executor, callback=kill_once, **options)
+    alone = dfo_dist.least_squares(residuals, [-1, 1, 1], executor="inline", **options)
+    assert result.success and killed and "replaced 1 time" in result.trainer
+    np.testing.assert_allclose(*(np.sort(column(each, "x")[:16], axis=0) for each in (result, alone)), atol=1e-3)
+    assert result.cost == pytest.approx(alone.cost, rel=1e-2)
+    assert result.training.num_rows > 3 * result.rounds > alone.training.num_rows
+    timing = result.timing
+    assert timing.solver > 0 and timing.solver + timing.training - timing.training_hidden < timing.wall

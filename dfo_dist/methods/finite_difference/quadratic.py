@@ -29,7 +29,11 @@ class Quadratic:
         return -float(step @ (self.gradient + self.hessian @ step / 2))
 
     def sigma(self, gradient: Array, radius: float) -> float:
-        return float(ball_shift(self._slopes(gradient) / radius, self._curvatures, 1.0)[0])
+        return (
+            float(ball_shift(self._slopes(gradient) / radius, self._curvatures, 1.0)[0])
+            if self._curvatures.size
+            else 0.0
+        )
 
     def step(self, start: Array, gradient: Array, radius: float) -> Array:
         """The end of the step from `start`, where the gradient is `gradient`."""

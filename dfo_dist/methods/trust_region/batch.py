@@ -5,27 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfo_dist.methods.desk import Kept, beside_model
 from dfo_dist.methods.trust_region.discrete import alternatives, rounded_trials
 from dfo_dist.methods.trust_region.grid import pin
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.perturbations import most_informative, principal, scatter
-from dfo_dist.methods.trust_region.progress import Progress
+from dfo_dist.methods.trust_region.progress import Standing
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.methods.trust_region.sequential import Sequential
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
-from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.problem import Array
+from dfo_dist.problem.arrays import finite, host, like, namespace
 from dfo_dist.problem.samples import Proposal, Purpose
+from dfo_dist.surrogates.taylor import TaylorModel
 
-# Each trial step has a boldness, most wanted first. One more widens the radius and lowers the caution by these factors.
-BOLDNESS = np.array([0, -1, 1, -2, 2.5, -0.5, 5, 0.5, -3, 1.5])
-BOLDNESS_SQUARES = np.array([0.5, 1.7, 0, 3, -0.7, 1.1, 0.2, 4, 0.8, -1.3])  # models of residuals hold much farther out
-RADIUS_FACTOR, CAUTION_FACTOR = 2.5, 3.0
+BOLDER = 2.5  # each rung of the trial steps' ladder widens the radius, and lowers the caution, by this factor
 MOST_TRIALS, WORKERS_PER_TRIAL = 8, 5
 ALIKE = 0.05  # of a step's length
-SPREAD, SPREAD_SQUARES = 0.1, 0.03  # of a step's length: how far its perturbations lie from it
-CURVED_VARIABLES = 8  # with more, a scalar's unknown curvature soon spoils a wide difference
-NARROWEST = 0.2  # of SPREAD: a narrower difference teaches nothing of that curvature
+SPREAD = 0.04  # of a step's length: how far its perturbations lie from it
 GEOMETRY_SPREAD = 0.3  # of recent steps
 SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
 LAST_SIGNAL_SQUARES = 1000  # near the end of a fit, where the residuals that are left multiply the Jacobian's error
@@ -47,6 +44,7 @@ def confirming_points(n: int) -> int:
     return 2 * n + 3
 
 
+@beside_model
 def solve_trials(
     local: Local, width: int, stride: Stride, negligible: float, visited: Counter[bytes]
 ) -> tuple[Local, Trials, Array, Stride]:
@@ -57,8 +55,9 @@ def solve_trials(
     """
     count = trial_count(local, width)
     count = min(count + 2 * (count > 1), max(4, 600 // len(local.x)))
-    boldness = (BOLDNESS_SQUARES if local.of_outputs else BOLDNESS)[:count]
-    radii, cautions = stride.radius * RADIUS_FACTOR**boldness, stride.caution * CAUTION_FACTOR**-boldness
+    rungs = (np.arange(count) + 1) // 2 * (-1) ** np.arange(count)  # 0, -1, 1, -2, 2 and so on
+    boldness = BOLDER ** (0.5 - rungs if local.of_outputs else rungs)  # models of several outputs hold farther out
+    radii, cautions = stride.radius * boldness, stride.caution / boldness
     held: Local | None = local
     while held is not None:
         local, gain = held, stride.gain / held.value_unit
@@ -94,19 +93,24 @@ class Batch:
     trials: Trials
     others: Array
     stride: Stride
-    progress: Progress
+    standing: Standing
     value: float
     width: int  # of a full batch
     noisy: bool
 
+    @property
+    def held(self) -> TaylorModel | Kept:
+        return self.local.held
+
+    @beside_model
     def plan(
-        self, count: int, pending: list[Proposal], stepped: bool, suggested: Array, turn: int, rng: np.random.Generator
+        self, count: int, pending: list[Proposal], stepped: bool, suggested: Array, turn: int, seed: int
     ) -> dict[Proposal, Expectation]:
         """Trial steps unless it has `stepped` before, then the hopeful `suggested` points, then perturbations."""
-        local = self.local
+        local, rng = self.local, np.random.default_rng(seed)
         underway = local.steps(np.array([proposal.x for proposal in pending]).reshape(-1, len(local.x)))
         is_trial = np.array([proposal.purpose == Purpose.TRIAL for proposal in pending], dtype=bool)
-        stay = (count == 1 and self.progress.settled and not len(self.others)) or (
+        stay = (count == 1 and self.standing.settled and not len(self.others)) or (
             self.width == 1 and self._needs_geometry(turn)
         )
         steps, leads = self._trial_steps(0 if stay or stepped else count, underway[is_trial], turn)
@@ -114,10 +118,10 @@ class Batch:
         if len(self.others) and not stepped:
             room = (
                 count - len(planned)
-                if self.progress.nearly or local.space.discrete.all()
+                if self.standing.nearly or local.space.discrete.all()
                 else (count - len(planned)) // 3
             )
-            others = self.others[_unlike(local, self.others, np.vstack([underway, steps]), self.progress.nearly)][:room]
+            others = self.others[_unlike(local, self.others, np.vstack([underway, steps]), self.standing.nearly)][:room]
             planned, steps = planned | self._expect(others, Purpose.TRIAL), np.vstack([steps, others])
         if len(suggested) and len(planned) < max(count, 2):
             gains, deviations = local.gains(local.steps(suggested))
@@ -145,20 +149,18 @@ class Batch:
         """Points around as many trial steps as can have a whole gradient each; or, to `stay`, around the incumbent."""
         local, trials, n = self.local, self.trials, len(self.local.x)
         distinct = [] if stay else self._distinct()
-        spread = SPREAD * np.clip((CURVED_VARIABLES / n) ** 4, NARROWEST, 1)
-        spread = SPREAD_SQUARES if local.of_outputs else spread
         centres = [
-            (trials.steps[i], self._shape(trials.hessians[i], spread * float(local.lengths(trials.steps[i]))))
+            (trials.steps[i], self._shape(trials.hessians[i], SPREAD * float(local.lengths(trials.steps[i]))))
             for i in distinct[: max(1, (self.width - len(distinct)) // n)]
         ]
-        reach = min(self.stride.reach, self.stride.radius) * (not self.progress.settled)
+        reach = min(self.stride.reach, self.stride.radius) * (not self.standing.settled)
         centres = centres or [(np.zeros(n), self._shape(trials.hessians[0], GEOMETRY_SPREAD * reach))]
         turns = sorted((turn + i) % len(centres) for i in range(count))
         pools = [
             scatter(rng, centre, shape, turns.count(i) + min(turns.count(i) + 2 * n, 200) + 10, local.region)
             for i, (centre, shape) in enumerate(centres)
         ]
-        if n >= max(self.width, FEW_VARIABLES):  # chance would miss the stale slopes
+        if n >= self.width:  # chance would miss the stale slopes
             pools = [np.vstack([principal(rng, local.model, *centres[0], local.region), pools[0]])]
         if local.space.discrete.any():
             pools = [_levelled(local, pool, centre, rng) for pool, (centre, _) in zip(pools, centres, strict=True)]
@@ -191,21 +193,22 @@ class Batch:
         return _unlike(self.local, self.trials.steps, self.trials.steps[:0])[: trial_count(self.local, self.width)]
 
     def _shape(self, hessian: Array, width: float) -> Array:
-        """The semi-axes of perturbations: `width`, or as much more as the noise requires in each direction."""
+        """A map from the unit sphere to perturbations: of `width`, or as much more as noise needs in each direction."""
         local, inverse = self.local, self.local.model.kernel.inverse_metric
-        curvatures, axes = np.linalg.eigh(np.nan_to_num(inverse @ hessian @ inverse.T, posinf=0, neginf=0))
+        curvatures, axes = namespace(inverse).linalg.eigh(finite(inverse @ like(hessian, inverse) @ inverse.T))
         variance = local.output_noise
         signal = SIGNAL * np.sqrt(variance)
         if local.goal.squares:
-            signal = (LAST_SIGNAL_SQUARES if self.progress.nearly else SIGNAL_SQUARES) * variance
-        signal = max(signal, 2 * RISE * self.progress.negligible / local.value_unit)
-        needed = np.sqrt(signal / (np.abs(curvatures) + 1e-300))
+            signal = (LAST_SIGNAL_SQUARES if self.standing.nearly else SIGNAL_SQUARES) * variance
+        signal = max(signal, 2 * RISE * self.standing.negligible / local.value_unit)
+        needed = np.sqrt(signal / (np.abs(host(curvatures)) + 1e-300))
         size = np.abs(local.x / local.scale).max()
         least = max(
             width, self.stride.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size
         )  # or rounding in x would swamp them
-        most = max(self.stride.radius, WIDEST * (self.noisy or self.progress.settled))
-        return (axes * np.maximum(least, np.minimum(needed, most))).T @ inverse * ~local.space.discrete
+        most = max(self.stride.radius, WIDEST * (self.noisy or self.standing.settled))
+        widths = like(np.maximum(least, np.minimum(needed, most)), axes)
+        return host((axes * widths) @ axes.T @ inverse) * ~local.space.discrete
 
 
 def _levelled(local: Local, pool: Array, centre: Array, rng: np.random.Generator) -> Array:

@@ -15,6 +15,7 @@ from dfo_dist.methods.trust_region.cuts import cut_down
 from dfo_dist.methods.trust_region.discrete import REMARK, visits
 from dfo_dist.methods.trust_region.edge import slide
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
+from dfo_dist.methods.trust_region.fitting import curvature_of
 from dfo_dist.methods.trust_region.grid import try_neighbours
 from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
@@ -22,14 +23,13 @@ from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.pricing import NOISE_TOLERANCE, repriced
 from dfo_dist.methods.trust_region.progress import Obstacle, Progress
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
-from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose
 
 REFITS = 8  # in each batch's worth of results, while they trickle in
-PLANS, PLANS_SQUARES = 2, 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
+PLANS = 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
@@ -77,8 +77,8 @@ class Descent:
     @property
     def width(self) -> int:
         """The points that one model plans. With far fewer workers than variables, they take several rounds."""
-        n = self._task.space.n
-        wanted = n // PLANS_SQUARES if self._task.goal.squares else min(n // PLANS, n - FEW_VARIABLES)
+        n = self._task.space.n  # a scalar's slopes go stale sooner, as its curvature has n times more to learn
+        wanted = n // PLANS if self._task.goal.squares else min(n * n // PLANS, n) // 2
         return self.workers * max(1, round(wanted / self.workers))
 
     @property
@@ -236,10 +236,11 @@ class Descent:
             surprised = False
         status = None if len(others) and status is not Status.UNBOUNDED else status
         self._batch, self._stepped = (
-            Batch(local, trials, others, self.stride, progress, self.value, self.width, self.noisy),
+            Batch(local, trials, others, self.stride, progress.standing, self.value, self.width, self.noisy),
             False,
         )
-        self.modeller.memory = self.modeller.memory.carrying(local, trials.hessians[0])
+        if (curvature := curvature_of(local, trials.hessians[0])) is not None:
+            self.modeller.remember(curvature=curvature)
         if stride.failed or progress.nearly or self.width >= REPEAT_WIDTH:
             self._noise.repeat(self.x)
         if progress.obstacle is not Obstacle.EDGE:
@@ -269,10 +270,10 @@ class Descent:
             return 0.0
         if self._noise.random:
             allowed = (
-                goal.rows.equal * NOISE_TOLERANCE * local.row_noise
+                goal.rows.equal * NOISE_TOLERANCE * local.row_noise()
                 + goal.rows.equal * self.progress.negligible / local.value_unit / goal.penalty
             )
-            return 0.0 if (goal.rows(local.model.centre) <= allowed)[~goal.rows.peak].all() else np.inf
+            return 0.0 if (goal.rows(local.summary.centre) <= allowed)[~goal.rows.peak].all() else np.inf
         violation, value = samples.rank(samples.winner)
         return np.inf if violation else max(value - self.value, 0)
 
@@ -366,7 +367,8 @@ class Descent:
         if self._batch is None:
             moves = radius * self.scale * directions(task.rng, count, task.space.n) / 4
             return self._unforeseen([Proposal(x, Purpose.GEOMETRY) for x in task.space.around(self.x, moves)])
-        planned = self._batch.plan(count, list(self.expected), self._stepped, self.suggested, self.iterations, task.rng)
+        seed = int(task.rng.integers(2**63))
+        planned = self._batch.plan(count, list(self.expected), self._stepped, self.suggested, self.iterations, seed)
         for proposal, expected in planned.items():
             if expected.shortest is not None:
                 self.stride = replace(self.stride, reach=expected.length)

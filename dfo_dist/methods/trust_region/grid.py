@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.desk import beside_model
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Trials
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.arrays import finite, host
 from dfo_dist.problem.geometry import reflect
 from dfo_dist.problem.samples import Purpose
 
@@ -89,14 +91,15 @@ def _neighbours(task: Task, local: Local, variable: int) -> list[Array]:
     return [each for each in moves if each is not None]
 
 
+@beside_model
 def _adjusted(local: Local, step: Array, free: Mask) -> Array:
     """Newton's method on the free variables, for as long as it gains."""
     region, lengths = local.region, np.array([0, 1, 0.3, 0.1])[:, None]
     for _ in range(5 * free.any()):
-        here = local.model.derivatives(step[None], with_covariance=False)
-        hessian = np.nan_to_num(here.gauss_newton[0] + here.curvature[0], posinf=0, neginf=0)[np.ix_(free, free)]
+        here = local.at(step[None])
+        hessian = finite(host(here.hessian[0]))[np.ix_(free, free)]
         move = np.zeros(len(step))
-        move[free] = -np.linalg.lstsq(hessian, np.nan_to_num(here.gradient[0, free], posinf=0, neginf=0))[0]
+        move[free] = -np.linalg.lstsq(hessian, finite(host(here.gradient[0])[free]))[0]
         candidates = np.clip(step + lengths * move, region.lower, region.upper)
         gains, deviations = local.gains(candidates)
         step = candidates[np.argmax(np.nan_to_num(gains - deviations, nan=-np.inf))]

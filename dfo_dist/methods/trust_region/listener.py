@@ -52,6 +52,6 @@ class Listener:
             self._measure(local, row, width, LONGER * LINE_SPACING)
 
     def _measure(self, local: Local, row: int, width: int, spacing: float) -> None:
-        move = directions(self.task.rng, 1, len(local.x))[0] @ local.model.kernel.inverse_metric
+        move = directions(self.task.rng, 1, len(local.x))[0] @ local.summary.kernel.inverse_metric
         if (move := move * ~local.space.discrete).any() or self.noise.random:
             self.noise.measure(row, local.scale * move / (np.abs(move).max() or 1), width, spacing)

@@ -4,64 +4,96 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfo_dist.methods.desk import Kept, beside_model
 from dfo_dist.methods.noise import Band
 from dfo_dist.methods.trust_region.program import Program
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.problem import Array, Indices
+from dfo_dist.problem.arrays import host, like
 from dfo_dist.problem.goal import Goal
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.space import Space
-from dfo_dist.surrogates.taylor import TaylorModel
+from dfo_dist.surrogates.forecast import forecast
+from dfo_dist.surrogates.kernel import Kernel
+from dfo_dist.surrogates.taylor import Prediction, Summary, TaylorModel
 
 CALIBRATING = 10  # points, at least
 
 
 @dataclass(frozen=True)
+class Memory:
+    """What one fit hands to the next."""
+
+    kernel: Kernel
+    noisy: bool  # whether noise is known to matter at this stage of the descent
+    rivals: tuple[Array, ...] = ()  # other values of θ to try first
+    last: tuple[float, float, float] | None = None  # the last fit's unit, variance and squared slope
+    curvature: Array | None = None  # a scalar's Hessian by coordinates, or a fit's (JᵀJ)^½ by scales
+
+
+@dataclass(frozen=True)
 class Local:
-    """A model about the incumbent `x`, in steps of the variables' `scale` and multiples of the outputs' `unit`."""
+    """A model about the incumbent `x`, in steps of the variables' `scale` and multiples of the outputs' `unit`.
+
+    The model may be on the trainer. Only functions that run `beside_model` read it; all others read its `summary`.
+    """
 
     x: Array
     scale: Array
     unit: float
-    model: TaylorModel
+    held: TaylorModel | Kept
     region: Region
     space: Space
     rows: Indices  # the samples that it was fitted to
     outputs: int  # how many there are
     band: Band
-    weights: Array | float = 1.0  # of the terms in the model
+    weights: Array | float  # of the terms in the model
+    last: tuple[float, float, float]  # as in `Memory`
+
+    @property
+    def model(self) -> TaylorModel:
+        return self.held.remade if isinstance(self.held, Kept) else self.held
+
+    @property
+    def summary(self) -> Summary:
+        return self.held.summary
 
     @property
     def goal(self) -> Goal:
-        return self.model.goal
+        return self.summary.goal
 
     @property
     def limited(self) -> Limited:
-        assert isinstance(self.model.goal, Limited)
-        return self.model.goal
+        assert isinstance(self.goal, Limited)
+        return self.goal
 
     @property
     def of_outputs(self) -> bool:
         """Whether it follows several outputs. Their slopes then matter more than their curvature."""
         return self.goal.squares or self.outputs > 1
 
+    def at(self, steps: Array) -> Prediction:
+        return self.model.at(like(steps, self.model.centre))
+
+    @beside_model
     def aiming(self, goal: Limited) -> "Local":
         return replace(
-            self, model=self.model.aiming(goal.about(self.space, self.x, self.scale, self.unit, self.weights))
+            self, held=self.model.aiming(goal.about(self.space, self.x, self.scale, self.unit, self.weights))
         )
 
+    @beside_model
     def program(self, goal: Limited) -> Program:
         """At the incumbent, with the discrete variables held."""
-        here = self.model.derivatives(np.zeros((1, len(self.x))), False, goal).at(0)
+        here = self.model.at(np.zeros((1, len(self.x))), goal)
         lower, upper = (np.where(self.space.discrete, 0, side) for side in (self.region.lower, self.region.upper))
         return Program.at(0 * self.x, here, goal, replace(self.region, lower=lower, upper=upper))
 
-    @property
+    @beside_model
     def row_doubts(self) -> Array:
         """The standard deviation of each of the goal's rows, for each unit of that of all the outputs."""
         return np.abs(self.limited.rows.slopes) * self.model.fit.amplitudes()[self.limited.rows.columns]
 
-    @property
+    @beside_model
     def row_noise(self) -> Array:
         """The standard deviation of each row's own noise, as far as measurements support it."""
         rows = self.limited.rows
@@ -73,7 +105,7 @@ class Local:
 
     @property
     def value(self) -> float:
-        return float(self.model.value * self.value_unit)
+        return float(self.summary.value * self.value_unit)
 
     def steps(self, points: Array) -> Array:
         return (points - self.x) / self.scale
@@ -85,26 +117,25 @@ class Local:
         return np.where(steps <= self.steps(lower), lower, inside)
 
     def lengths(self, steps: Array) -> Array:
-        return np.linalg.norm(steps @ self.model.kernel.metric, axis=-1)
+        return np.linalg.norm(steps @ self.summary.kernel.metric, axis=-1)
 
+    @beside_model
     def gains(self, steps: Array) -> tuple[Array, Array]:
         """The predicted decreases of the objective, and their standard deviations."""
-        changes, variances = self.model.predict(steps)
-        return -changes * self.value_unit, self._deviation(variances)
+        there = self.at(steps)
+        return -host(there.change) * self.value_unit, self._deviation(host(there.variance))
 
     def hopes(self, steps: Array, deviations: float) -> Array:
         """The decreases if the objective, and each limit, were so many `deviations` better than predicted."""
-        changes, variances = self.model.changes(steps)
-        margins = -deviations * np.outer(
-            np.sqrt(variances), self.limited.prices * self.row_doubts * ~self.limited.rows.peak
-        )
-        change = self.limited.change(self.model.centre, changes, steps, margins)
-        return deviations * self._deviation(variances) - change * self.value_unit
+        there, goal = self.at(steps), self.limited
+        margins = -deviations * np.outer(np.sqrt(there.variance), goal.prices * self.row_doubts() * ~goal.rows.peak)
+        change = goal.change(self.summary.centre, there.changes, steps, margins)
+        return deviations * self._deviation(there.variance) - change * self.value_unit
 
     @property
     def output_noise(self) -> float:
         """The variance of one evaluation's outputs here, summed over them, in `unit`s."""
-        return self.model.fit.noise
+        return self.summary.noise
 
     @property
     def noise(self) -> float:
@@ -126,23 +157,32 @@ class Local:
 
     @property
     def standard_error(self) -> float:
-        return float(self._deviation(np.array(self.model.centre_variance())))
+        return float(self._deviation(np.array(self.summary.centre_variance)))
 
-    def slope_doubt(self, covariance: Array, weights: Array | None = None) -> Array:
-        """The model's `covariance` of slopes, in proportion to how well it has predicted the nearest points."""
-        fit = self.model.fit
+    def slope_doubt(self, weights: Array | None = None) -> Array:
+        """The covariance of the slopes at the incumbent, in proportion to the errors at the nearest points."""
+        fit, covariance = self.model.fit, host(self.model.origin.slope_covariance[0])
         return covariance * (fit.nearest_variance(max(2 * len(self.x), CALIBRATING), weights) / fit.variance)
 
+    @beside_model
     def estimate(self, outputs: Array) -> tuple[Array, Array, Array]:
         """From `outputs` at `rows` and then at `x`: their estimate there, their Jacobian, and its doubt."""
         model, units, outputs = self.model, self.unit / self.scale, outputs / self.unit
-        covariance = model.derivatives(np.zeros((1, len(units))), with_covariance=True).slope_covariance[0]
-        if self.outputs != model.centre.size or isinstance(self.goal, Limited):  # undo the compression or the weights
-            model = TaylorModel(model.fit.for_outputs(outputs[:-1] - outputs[-1]), outputs[-1], Goal())
-        return model.centre * self.unit, model.jacobian() * units, self.slope_doubt(covariance) * np.outer(units, units)
+        if self.outputs != len(model.centre) or isinstance(self.goal, Limited):  # undo the compression or the weights
+            model = TaylorModel(
+                model.fit.for_outputs(like(outputs[:-1] - outputs[-1], model.centre)), outputs[-1], Goal()
+            )
+        jacobian = host(model.origin.slopes[0]).T
+        return model.summary.centre * self.unit, jacobian * units, self.slope_doubt() * np.outer(units, units)
+
+    @beside_model
+    def forecast(self, outputs: Array) -> tuple[Array, Array]:
+        """Like `estimate`, for outputs that the model was not fitted to, and with no doubt."""
+        estimates, slopes = forecast(self.model.fit, outputs)
+        return estimates, slopes / self.scale
 
     def _output_noise_within(self, deviation: float) -> float:
         return min(self.output_noise, (deviation / self.unit) ** 2)
 
     def _deviation(self, variance: Array) -> Array:
-        return self.goal.deviation(np.sqrt(variance), self.model.value, self.outputs) * self.value_unit
+        return self.goal.deviation(np.sqrt(variance), self.summary.value, self.outputs) * self.value_unit

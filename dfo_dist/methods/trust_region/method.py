@@ -24,7 +24,6 @@ from dfo_dist.methods.trust_region.training import Training
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose, key
 from dfo_dist.surrogates import TrainingJob
-from dfo_dist.surrogates.forecast import forecast
 
 DEGREES = {"linear": 1, "quadratic": 2}
 TAYLOR_DEGREE = 6
@@ -115,8 +114,8 @@ class TrustRegion:
                 answer = replace(answer, noise=noise, standard_error=noise, jacobian=jacobian, jacobian_doubt=doubt)
                 if (named := self._task.goal.outputs) is not None and named.unused.size:
                     said = np.array([*(samples.raw[each] for each in local.rows), samples.said_at(x)])[:, named.unused]
-                    estimates, slopes = forecast(local.model.fit, said)
-                    answer = replace(answer, forecasts=(estimates if random else said[-1], slopes / local.scale))
+                    estimates, slopes = local.forecast(said)
+                    answer = replace(answer, forecasts=(estimates if random else said[-1], slopes))
                 if random:
                     answer = replace(answer, outputs=estimate, value=local.value, standard_error=local.standard_error)
                 if isinstance(goal, Limited):
@@ -172,11 +171,11 @@ class TrustRegion:
                 return offers
         count = -(-count // self._repeats)
         if self._search is None:
-            room = useful_workers(self._task.space.n) - len(self._task.samples.pending) - gathered
+            room = useful_workers(self._task, self._noise) - len(self._task.samples.pending) - gathered
             offers = self._start.propose(min(count, room))
             return self._offers(count, gathered) if self._start.urgent and not offers else offers
         width = self._search.shares(self._workers)[1]
-        width += width // 2 * (width == self._workers)  # a driver may keep a reserve beyond its workers
+        width *= 1 + (width == self._workers)  # a driver may keep a reserve beyond its workers
         for lane in sorted(self._search.lanes, key=lambda lane: lane.pending):
             if lane.pending < width and (offers := lane.propose(min(count, width - lane.pending))):
                 return offers

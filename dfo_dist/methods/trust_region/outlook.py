@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfo_dist.methods.desk import beside_model
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.program import null_space
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, quadratic_unknowns
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.arrays import finite, host
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Samples
 
@@ -33,15 +35,17 @@ class Outlook:
     hessian: Array
     free: Mask  # the variables that no bound holds
 
-    @classmethod
-    def of(cls, local: Local, negligible: float) -> "Outlook":
+    @staticmethod
+    @beside_model
+    def of(local: Local, negligible: float) -> "Outlook":
         """Along each axis of the Hessian, a slope g with variance v promises (g² + v) / 2λ, up to the horizon."""
-        model, region, n = local.model, local.region, len(local.x)
-        here = model.derivatives(np.zeros((1, n)), with_covariance=True)
-        gradient, gauss_newton = here.gradient[0], here.gauss_newton[0]
-        hessian = np.nan_to_num(gauss_newton + here.curvature[0], posinf=0, neginf=0)
-        blur = local.slope_doubt(here.slope_covariance[0])
-        doubt = local.slope_doubt(here.slope_covariance[0], local.goal.pull(model.centre))
+        here, region, n = local.model.origin, local.region, len(local.x)
+        gradient, gauss_newton, hessian = (
+            host(here.gradient[0]),
+            host(here.gauss_newton[0]),
+            finite(host(here.hessian[0])),
+        )
+        blur, doubt = local.slope_doubt(), local.slope_doubt(local.goal.pull(local.summary.centre))
         if isinstance(local.goal, Limited):
             basis, sure_gain, sure_step = _along_limits(local, doubt)
             free, pull = (region.lower < region.upper) & ~local.space.discrete, 0 * gradient
@@ -65,9 +69,9 @@ class Outlook:
         # Where the residuals hardly move at all, it is enough to know that.
         least = 2 * max(negligible, local.shown_noise) / local.value_unit / (BLUR * HORIZON) ** 2
         sharp = (
-            not model.goal.squares or (2 * _along(axes, blur) <= BLUR**2 * (_along(axes, gauss_newton) + least)).all()
+            not local.goal.squares or (2 * _along(axes, blur) <= BLUR**2 * (_along(axes, gauss_newton) + least)).all()
         )
-        return cls(
+        return Outlook(
             gain if np.isfinite(gain) else np.inf,
             sure_step - axes @ (slopes / stiffness * heard),
             np.sqrt(axes**2 @ (variances / stiffness**2 * (effects * local.value_unit > negligible))),
@@ -89,6 +93,7 @@ class Outlook:
         return len(far) > 2 and bool(np.median(ratios[:count]) > KINK_RATIO * np.median(far))
 
 
+@beside_model
 def surrounded(local: Local) -> bool:
     """Whether enough points lie just above a scalar's noise to vouch for its curvature in every direction.
 

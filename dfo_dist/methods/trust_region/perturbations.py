@@ -4,23 +4,25 @@ import numpy as np
 
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.problem import Array
+from dfo_dist.problem.arrays import finite, host, like, namespace, zeros
 from dfo_dist.problem.geometry import directions, reflect, turned_inside
+from dfo_dist.surrogates.algebra import diagonal
 from dfo_dist.surrogates.taylor import TaylorModel
 
 SHELL = 0.02  # of the width: without some thickness, one variable would have only two points
 
 
 def scatter(rng: np.random.Generator, centre: Array, shape: Array, count: int, region: Region) -> Array:
-    """Random feasible points on the ellipsoid about `centre` whose semi-axes are the rows of `shape`."""
+    """Random feasible points on the ellipsoid about `centre` that `shape` makes of the unit sphere."""
     depths = rng.uniform(1 - SHELL, 1, (count, 1))
     return _feasible(centre, depths * directions(rng, count, len(centre)) @ shape, region)
 
 
 def principal(rng: np.random.Generator, model: TaylorModel, centre: Array, shape: Array, region: Region) -> Array:
     """Points on the same ellipsoid, along the principal axes of the doubt about the slope at `centre`."""
-    covariance = model.derivatives(centre[None], with_covariance=True).slope_covariance
-    axes = np.linalg.eigh(np.nan_to_num(shape @ covariance[0] @ shape.T, posinf=0, neginf=0))[1]
-    return _feasible(centre, (axes * rng.choice([-1, 1], len(centre))).T @ shape, region)
+    there, frame = model.at(like(centre[None], model.centre)), like(shape, model.centre)
+    axes = host(namespace(frame).linalg.eigh(finite(frame @ there.slope_covariance[0] @ frame.T))[1])
+    return _feasible(centre, (axes * np.sign(rng.standard_normal(len(centre)) @ axes)).T @ shape, region)
 
 
 def _feasible(centre: Array, moves: Array, region: Region) -> Array:
@@ -37,18 +39,15 @@ def most_informative(model: TaylorModel, planned: Array, pools: list[Array], tur
     This is a pivoted Cholesky factorisation of the posterior covariance.
     """
     points = np.vstack([planned, *pools])
-    covariance, error = model.covariance(points)
-    edges = len(planned) + np.cumsum([0, *map(len, pools)])
-    left, rows = covariance.diagonal().copy(), np.zeros((len(planned) + len(turns), len(points)))
-    chosen = []
-    for i, row in enumerate(rows):
-        pick = i
-        if i >= len(planned):
-            pool = slice(*edges[turns[i - len(planned)] :][:2])
-            pick = pool.start + int(np.argmax(np.nan_to_num(left[pool] / error[pool], nan=-1e300, neginf=-np.inf)))
-            chosen.append(pick)
-        if left[pick] > 0:  # otherwise it is lost in rounding
-            row[:] = (covariance[pick] - rows[:i, pick] @ rows[:i]) / np.sqrt(left[pick] + error[pick])
-            left -= row**2
-        left[pick] = -np.inf
-    return points[chosen]
+    xp, (covariance, error) = namespace(model.centre), model.at(like(points, model.centre)).covariance()
+    edges, places = np.cumsum([len(planned), *map(len, pools)]).tolist(), xp.arange(len(points), device=error.device)
+    choices = [slice(i, i + 1) for i in range(len(planned))] + [slice(edges[turn], edges[turn + 1]) for turn in turns]
+    left, rows, picks = 1 * diagonal(covariance), zeros((len(choices), len(points)), error), []
+    taken = places < 0
+    for i, pool in enumerate(choices):
+        worth = xp.where(taken[pool], -xp.inf, finite(left[pool] / error[pool], -1e300))
+        picks.append(pick := pool.start + xp.argmax(worth, axis=0, keepdims=True))
+        row, own = xp.take(covariance, pick, axis=0) - xp.take(rows[:i], pick, axis=1).T @ rows[:i], xp.take(left, pick)
+        rows[i] = xp.where(own > 0, row[0] / xp.sqrt(own + xp.take(error, pick)), 0.0)  # or it is lost in rounding
+        left, taken = left - rows[i] ** 2, taken | (places == pick)
+    return points[host(xp.concat(picks)).astype(int)[len(planned) :]]

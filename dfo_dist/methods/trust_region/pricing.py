@@ -58,7 +58,7 @@ def repriced(goal: Limited, local: Local, negligible: float, pace: float, random
             penalty *= 1 if least < 1 and 0.7 < SAFETY * share < 1.3 else factor
             break
         penalty *= RAISE
-    noise = local.row_noise * local.value_unit
+    noise = local.row_noise() * local.value_unit
     insets = INSET * negligible / penalty + 8 * EPSILON * np.abs(goal.rows.offsets) + NOISE_INSET * noise * random
     insets = np.where(goal.rows.equal | goal.rows.peak, 0, insets)
     tolerances, places = goal.tolerances.copy(), goal.rows.columns[goal.rows.equal] - (local.outputs - goal.units.size)

@@ -1,15 +1,17 @@
 """The quadratic program of a constrained step: a convex model of the Lagrangian, and the limits made linear."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from dfo_dist.methods.trust_region.subproblem import Region
 from dfo_dist.problem import Array, Mask
+from dfo_dist.problem.arrays import finite
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.projection import shortest
-from dfo_dist.surrogates.taylor import Derivatives
+from dfo_dist.surrogates.taylor import Prediction
 
 FLATTEST = 1e-6  # of the slope over the radius: the curvature that is always assumed, as a solver for LPs needs some
 SLACK_RANGE = 1e3  # of the merit's change over the radius: how far a maximum may fall before its own curvature tells
@@ -41,15 +43,17 @@ class Program:
     upper: Array
 
     @classmethod
-    def at(cls, step: Array, here: Derivatives, goal: Limited, region: Region) -> "Program":
-        """From the derivatives of the goal's Lagrangian at one step."""
-        slopes = np.nan_to_num(here.slopes[:, goal.rows.columns].T * goal.rows.slopes[:, None], posinf=0, neginf=0)
-        pull, walls = np.nan_to_num(here.gradient, posinf=0, neginf=0), region.polytope.rows
+    def at(
+        cls, step: Array, here: Prediction, goal: Limited, region: Region, charges: tuple[Any, Any] = (0, 0)
+    ) -> "Program":
+        """From the goal's Lagrangian at one step, and the gradient and Hessian of any further `charges`."""
+        slopes = finite(here.slopes[0][:, goal.rows.columns].T * goal.rows.slopes[:, None])
+        pull, walls = finite(here.gradient[0] + charges[0]), region.polytope.rows
         room, lower, upper = np.maximum(-region.polytope.excess(step), 0), region.lower - step, region.upper - step
         held = np.eye(len(step))[((lower >= 0) & (pull > 0)) | ((upper <= 0) & (pull < 0))]
         touched = walls[room <= 1e-9 * np.linalg.norm(walls, axis=1)]
-        hessian = _convex(here.gauss_newton + here.curvature, np.vstack([slopes[goal.multipliers > 0], held, touched]))
-        values, priced = np.nan_to_num(goal.charged(here.outputs)), goal.prices[:, None] * slopes
+        hessian = _convex(here.hessian[0] + charges[1], np.vstack([slopes[goal.multipliers > 0], held, touched]))
+        values, priced = np.nan_to_num(goal.charged(here.outputs[0])), goal.prices[:, None] * slopes
         return cls(pull - goal.multipliers @ slopes, hessian, values, priced, goal.rows.peak, walls, room, lower, upper)
 
     @property
@@ -133,7 +137,7 @@ def null_space(normals: Array) -> Array:
 
 def _convex(hessian: Array, normals: Array) -> Array:
     """The curvature along the active limits is kept if it is positive, whatever that across them is."""
-    hessian = np.nan_to_num(hessian + hessian.T, posinf=0, neginf=0) / 2
+    hessian = finite(hessian + hessian.T) / 2
     if not lapack.dpotrf(hessian)[1]:
         return hessian
     along = (basis := null_space(normals)) @ basis.T

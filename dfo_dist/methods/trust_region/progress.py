@@ -18,7 +18,7 @@ CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is 
 SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
 # With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
-NEARLY, NEARLY_SHARE = 10, 1e-5
+NEARLY, NEARLY_SHARE = 100, 1e-5
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
 FRESH = 0.75  # of a gradient: under limits the tolerance is too loose to be judged by older slopes
@@ -28,6 +28,15 @@ FAR = 1e20  # scales from the start
 class Obstacle(Enum):
     KINK = "x is at a kink."
     EDGE = "x is on the edge of a region where the objective fails; if you know that edge, give it as a bound."
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What a round's plan needs to know of `Progress`."""
+
+    negligible: float
+    settled: bool
+    nearly: bool
 
 
 @dataclass
@@ -61,6 +70,10 @@ class Progress:
     def stagnation(self) -> float:
         """The effort since the last decrease that stood out from the fitted noise."""
         return self._audible.effort
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.negligible, self.settled, self.nearly)
 
     def shift(self, change: float) -> None:
         """The incumbent's merit has changed with the penalty."""

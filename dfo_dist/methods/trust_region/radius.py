@@ -5,16 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfo_dist.methods.trust_region.local import Local
-from dfo_dist.methods.trust_region.window import FEW_VARIABLES
 from dfo_dist.problem import Array
 
-GOOD, FAIR = 0.6, 0.1  # shares of the predicted decrease
-GOOD_GROWTH, FAIR_GROWTH, MOST_GROWTH = 2.3, 1.3, 20  # of the step that won
-TOLERATED_ERROR = 0.1  # a near-exact prediction lets the radius grow until the error would be this share
-SHRINK, MOST_SHRINK = 0.5, 0.22
-LEAST_CAUTION, MOST_CAUTION, LEARNING = 1, 30, 0.5  # the newest error has this weight, in logarithms
+TOLERATED_ERROR = 1.5  # of the predicted decrease: the radius grows until the error would be this share
+MOST_GROWTH, SHRINK = 20, 0.5
+MOST_CAUTION = 30
 NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
-CURSE = 0.8  # beyond a few variables, caution grows as this power of their number
 
 
 @dataclass(frozen=True)
@@ -33,24 +29,20 @@ class Expectation:
 
     def radius_after_win(self, value: float, pace: float) -> float:
         """The point has become the incumbent."""
-        agreement = (self.base - value) / max(self.gain, 1e-300)
-        growth = GOOD_GROWTH if agreement > GOOD else FAIR_GROWTH if agreement > FAIR else 1
-        growth = max(growth, min(np.sqrt(TOLERATED_ERROR / (abs(1 - agreement) + 1e-9)), MOST_GROWTH))
+        error = abs(1 - (self.base - value) / max(self.gain, 1e-300))
+        growth = np.clip(np.sqrt(TOLERATED_ERROR / (error + 1e-9)), 1, MOST_GROWTH)
         return max(growth * self.length, self.radius * SHRINK**pace)
 
-    def caution_after(self, value: float, caution: float, n: int) -> float:
-        """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made.
-
-        A step seeks out the directions in which the model is too hopeful, and more variables offer it more of them.
-        """
-        error = abs(self.base - self.gain - value) * max(1, n / FEW_VARIABLES) ** CURSE
-        surprise = np.clip(error / (self.deviation + 1e-300), LEAST_CAUTION, MOST_CAUTION)
-        return float(caution ** (1 - LEARNING) * surprise**LEARNING) if np.isfinite(value) else caution
+    def caution_after(self, value: float, caution: float) -> float:
+        """The model's deviations are only as good as its prior, so they are scaled to the errors that it has made."""
+        error = abs(self.base - self.gain - value)
+        surprise = np.clip(error / (self.deviation + 1e-300), 1, MOST_CAUTION)
+        return float(np.sqrt(caution * surprise)) if np.isfinite(value) else caution
 
     def radius_after_loss(self, pace: float, gently: bool) -> float:
         """The point was the leading step, and neither it nor any other was better than the incumbent."""
         assert self.shortest is not None
-        shrink = SHRINK if gently else np.clip(SHRINK * self.shortest / self.radius, MOST_SHRINK, SHRINK)
+        shrink = SHRINK if gently else np.clip(SHRINK * self.shortest / self.radius, SHRINK**2, SHRINK)
         return self.radius * shrink**pace
 
 
@@ -80,7 +72,7 @@ class Stride:
         pace, allowance = np.sqrt(min(1, width / (n + 1))), NOISE_ALLOWANCE * local.noise if noisy else 0
         for seen, expected, _ in arrived if not noisy and not local.goal.squares else ():
             if expected is not None and expected.shortest is not None:
-                caution = expected.caution_after(seen, caution, n)
+                caution = expected.caution_after(seen, caution)
         for seen, expected, won in arrived:
             if won and expected is None:  # a find of somebody else's
                 radius = max(radius, float(local.lengths(local.steps(before))) / 4)

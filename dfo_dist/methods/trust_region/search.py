@@ -18,18 +18,17 @@ from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.problem import Mask
 from dfo_dist.problem.samples import Proposal
 
-FIRST_RADIUS, FIRST_RADIUS_SQUARES = 0.25, 0.45  # of each scale; a gradient of residuals brings curvature with it
-SOFT_SPREAD = 0.25  # likewise, for the samples of a restart that stays in its basin
+FIRST_RADIUS = 0.45  # of each scale; a restart that stays in its basin samples at half that
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
 RESCALED = 5  # a scale that later probes change by this factor makes a descent begin again
 FAINT_NOISE = 1e-4  # of the objective: less hides nothing that a restart would be worth
 ASTRAY = 3e-3  # of the strongest variable's effect: what a model may invent for one that has run far onto a plateau
 VARIATION = 1e-2  # of the change over a first probe: the decrease that a start at the minimum is credited with
-SURVEY_POINTS = 10  # for each variable, at most
+SURVEY_POINTS = 3  # for each variable, at most
 MOST_DESCENTS = 16
-# How many restarts in a row may be fruitless, by why they were made.
-PATIENCE_GLOBAL, PATIENCE_NOISE, PATIENCE_STALL, PATIENCE_PLATEAU = 10, 2, 2, 1
+PATIENCE, PATIENCE_GLOBAL = 2, 10  # restarts in a row that may be fruitless
+USEFUL_GRADIENTS, USEFUL_POINTS = 4, 32  # in a round; see `useful_workers`
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ class Search:
         """How many lanes there should be, and how many workers each can use."""
         n = self._task.space.n
         count = int(np.clip(workers // max(8, 3 * (n + 1)), 1, MOST_DESCENTS)) if self._context.seek_global else 1
-        return count, min(-(-workers // count), useful_workers(n))
+        return count, min(-(-workers // count), useful_workers(self._task, self._context.noise))
 
     def _first_descent(self) -> Descent:
         """It passes over points that only a wrong guess at a scale has reached: they may lie on a plateau."""
@@ -153,7 +152,7 @@ class Search:
         task, settings = self._task, self._context.settings
         progress = Progress(task, self._context.tolerance, settings.detect_stagnation)
         modeller = Modeller(task, self._context.noise, self._context.degree, settings.points, first_row)
-        radius *= (FIRST_RADIUS_SQUARES if task.goal.squares else FIRST_RADIUS) * np.sqrt(task.space.n)
+        radius *= FIRST_RADIUS * np.sqrt(task.space.n)
         descent = Descent(task, self._context.noise, modeller, progress, row, self.scale, radius)
         descent.last_resort = settings.restart == "none" or self._ended is not None or task.goal is not task.goal.plain
         return descent
@@ -199,12 +198,10 @@ class Search:
             return False
         if self._context.seek_global or ended is None:
             patience = PATIENCE_GLOBAL
-        elif outcome is Status.NOISE_LEVEL and self._may_hide_more(ended):
-            patience = PATIENCE_NOISE
-        elif outcome is Status.SLOW_PROGRESS:
-            patience = PATIENCE_STALL
+        elif outcome is Status.SLOW_PROGRESS or (outcome is Status.NOISE_LEVEL and self._may_hide_more(ended)):
+            patience = PATIENCE
         elif outcome is Status.INFEASIBLE or self.stranded(ended).any():
-            patience = PATIENCE_PLATEAU
+            patience = 1  # a second would start from the same place
         else:
             return False
         return self._fruitless < (patience if settings.fruitless_restarts is None else settings.fruitless_restarts)
@@ -221,7 +218,9 @@ class Search:
         stranded = self.stranded(best) & (not is_global)
         centre = np.where(stranded, space.start, best.x)
         spread = (
-            np.maximum(self.scale, np.abs(centre) * (not space.scale_given)) if is_global else SOFT_SPREAD * self.scale
+            np.maximum(self.scale, np.abs(centre) * (not space.scale_given))
+            if is_global
+            else FIRST_RADIUS / 2 * self.scale
         )
         growth = (SPREAD_GROWTH**2 if is_global else SPREAD_GROWTH) ** self._fruitless
         count = max(width, space.n + 1 if self._context.settings.restart == "hard" or is_global else min(3, space.n))
@@ -249,6 +248,10 @@ def _converged(descent: Descent) -> bool:
     return descent.outcome is not None and descent.outcome.success
 
 
-def useful_workers(n: int) -> int:
-    """More than this add little to one descent's model, and would only be paid for."""
-    return max(min(32 * (n + 1), 160), 4 * (n + 1))
+def useful_workers(task: Task, noise: Noise) -> int:
+    """More than this seldom save one descent a round, and would only be paid for.
+
+    A fit needs slopes at a few trial steps. A scalar also needs its curvature, and random noise must be averaged.
+    """
+    n, slopes_suffice = task.space.n, task.goal.squares and not noise.random
+    return max(USEFUL_GRADIENTS * (n + 1), USEFUL_POINTS * (1 if slopes_suffice else min(n + 1, 5)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.program import Program, Solution
-from dfo_dist.methods.trust_region.subproblem import COVARIANCE_ITERATIONS, TOLERANCE, Trials, charge, charge_rate
+from dfo_dist.methods.trust_region.subproblem import TOLERANCE, Trials, charge, charge_rate
 from dfo_dist.problem import Array, Mask
 
 ITERATIONS = 12
@@ -26,7 +26,7 @@ class Sequential:
         self._local, self._model, self._goal, self._gain = local, local.model, local.limited, typical_gain
         self._starts, self._held, self._radii, self._cautions = starts, held, radii, cautions
         rows, (count, n) = self._goal.rows, starts.shape
-        self._doubts = np.where(rows.equal | rows.peak, 0, MARGIN * self._goal.prices * local.row_doubts)
+        self._doubts = np.where(rows.equal | rows.peak, 0, MARGIN * self._goal.prices * local.row_doubts())
         self._steps, self._multipliers = starts.copy(), np.tile(self._goal.multipliers, (count, 1))
         self.shifts, self._damping = np.zeros(count), np.zeros(count)
         self._hessians, self._covariances = np.zeros((count, n, n)), np.zeros((count, n, n))
@@ -36,30 +36,27 @@ class Sequential:
         active = list(range(len(self._steps))) if not self._held.all() else []
         for iteration in range(iterations):
             active = [i for i in active if self._advance(i, iteration)]
-        return Trials(self._steps, -self._model.predict(self._steps)[0], self._hessians)
+        return Trials(self._steps, -self._model.at(self._steps).change, self._hessians)
 
     def program(self, i: int, with_covariance: bool = False) -> Program:
         """About the present step of problem `i`, with no variable held."""
         goal, step, caution = replace(self._goal, multipliers=self._multipliers[i]), self._steps[i], self._cautions[i]
-        here = self._model.derivatives(step[None], with_covariance, goal).at(0)
-        self._hessians[i] = here.gauss_newton + here.curvature
-        self._covariances[i] = here.slope_covariance if with_covariance else self._covariances[i]
+        here = self._model.at(step[None], goal)
+        self._hessians[i] = here.hessian[0]
+        self._covariances[i] = here.slope_covariance[0] if with_covariance else self._covariances[i]
         aiming = caution * (goal.multipliers / goal.prices) @ self._doubts
         rate = charge_rate(goal.squares, self._variances[i], caution, self._gain)
         rate += charge_rate(False, self._variances[i], aiming, self._gain)
-        gradient, curvature = (
-            here.gradient + rate * here.variance_gradient,
-            here.curvature + 2 * rate * self._covariances[i],
-        )
+        gradient, curvature = rate * here.variance_gradient[0], 2 * rate * self._covariances[i]
         if (wall := self._local.region.wall) is not None and (depth := wall.depth(step)) > 0:
             gradient += 2 * self._gain * depth * wall.normal
             curvature += 2 * self._gain * np.outer(wall.normal, wall.normal)
-        program = Program.at(step, replace(here, gradient=gradient, curvature=curvature), goal, self._local.region)
+        program = Program.at(step, here, goal, self._local.region, (gradient, curvature))
         return replace(program, values=program.values + self._margins(self._variances[i], caution))
 
     def _advance(self, i: int, iteration: int) -> bool:
         """Take a step, and say whether another is worth it."""
-        program, radius, step = self.program(i, iteration in COVARIANCE_ITERATIONS), self._radii[i], self._steps[i]
+        program, radius, step = self.program(i, iteration % 3 < 1 or iteration == 1), self._radii[i], self._steps[i]
         lower, upper = (np.where(self._held, 0, side) for side in (program.lower, program.upper))
         program = replace(
             program, lower=lower, upper=upper, hessian=program.hessian + self._damping[i] * np.eye(len(step))
@@ -87,8 +84,8 @@ class Sequential:
         move, metric = solution.move, self._model.kernel.metric
         if not solution.shares.any():
             return move
-        changes, variances = self._model.changes((self._steps[i] + move)[None])
-        values = self._goal.charged(self._model.centre + changes[0]) + self._margins(variances[0], self._cautions[i])
+        there = self._model.at((self._steps[i] + move)[None])
+        values = self._goal.charged(there.outputs[0]) + self._margins(there.variance[0], self._cautions[i])
         program = replace(program, values=np.nan_to_num(values) - program.slopes @ move)
         again = program.shifted(solution.shift, metric @ metric.T, offset).solve(self._radii[i])
         return move if again is None or self._local.lengths(offset + again.move) > 1.3 * self._radii[i] else again.move
@@ -97,7 +94,7 @@ class Sequential:
         return np.multiply.outer(cautions * np.sqrt(variances), self._doubts)
 
     def _merits(self, steps: Array, cautions: Array) -> tuple[Array, Array]:
-        changes, variances = self._model.changes(steps)
+        changes, variances = (there := self._model.at(steps)).changes, there.variance
         merits = self._goal.change(self._model.centre, changes, steps, self._margins(variances, cautions))
         merits += charge(self._goal.squares, variances, cautions, self._gain)
         if (wall := self._local.region.wall) is not None:

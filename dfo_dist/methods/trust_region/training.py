@@ -7,9 +7,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.desk import Kept, beside_model
 from dfo_dist.methods.trust_region.descent import Descent
 from dfo_dist.methods.trust_region.fitting import tuning_job
 from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.problem import Array
 from dfo_dist.surrogates import TrainingJob
 from dfo_dist.surrogates.jobs import StepJob
 
@@ -29,12 +31,20 @@ class Training:
             return descent.absorbed - self._trained.get(descent, 0)
 
         descent = max(descents, key=news, default=None)
-        if descent is None or descent.local is None or news(descent) < max(self._task.space.n, descent.width) / 2:
+        if descent is None or descent.local is None:
+            return None
+        steps = self._surrogate in ("rbf", "nn")
+        if news(descent) < (max(self._task.space.n, descent.width) if steps else len(descent.local.rows)) / 2:
             return None
         self._trained[descent], local = descent.absorbed, descent.local
-        if self._surrogate in ("rbf", "nn"):
+        if steps:
             self._deliver = lambda steps: setattr(descent, "suggested", local.points(steps))
-            return self._step_job(descent, local)
+            radii = descent.stride.radius * STEP_RADII[: max(1, descent.width // 8)]
+            return _step_job(local, self._surrogate, radii, int(self._task.rng.integers(2**31)))
+        if isinstance(local.held, Kept) and not local.held.lost:
+            desk = local.held.desk
+            self._deliver = lambda reply: descent.modeller.remember(rivals=(desk.read(reply),))
+            return desk.job(_tune, local)
         self._deliver = lambda theta: descent.modeller.remember(rivals=(theta,))  # for the next fit's data to judge
         return tuning_job(local)
 
@@ -42,19 +52,24 @@ class Training:
         if trained is not None and self._deliver is not None:
             self._deliver(trained)
 
-    def _step_job(self, descent: Descent, local: Local) -> StepJob:
-        model, n = local.model, self._task.space.n
-        near = slice(-10 * (n + 1), None)
-        points, changes = model.fit.data.points[near], model.fit.data.changes[near]
-        return StepJob(
-            self._surrogate,
-            np.vstack([points, np.zeros(n)]),
-            model.centre + np.vstack([changes, 0 * model.centre]),
-            np.zeros(n),
-            local.region.lower,
-            local.region.upper,
-            descent.stride.radius * STEP_RADII[: max(1, descent.width // 8)],
-            local.goal,
-            seed=int(self._task.rng.integers(2**31)),
-            noise=float(np.sqrt(local.output_noise / model.centre.size)),
-        )
+
+def _tune(local: Local) -> Array:
+    return tuning_job(local).run({}, "cpu")
+
+
+@beside_model
+def _step_job(local: Local, surrogate: str, radii: Array, seed: int) -> StepJob:
+    data, centre, n = local.model.fit.data, local.summary.centre, len(local.x)
+    near = slice(-10 * (n + 1), None)
+    return StepJob(
+        surrogate,
+        np.vstack([data.points[near], np.zeros(n)]),
+        centre + np.vstack([local.model.observed_changes()[near], 0 * centre]),
+        np.zeros(n),
+        local.region.lower,
+        local.region.upper,
+        radii,
+        local.goal,
+        seed=seed,
+        noise=float(np.sqrt(local.output_noise / centre.size)),
+    )

@@ -5,18 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import qr
 
+from dfo_dist.methods.desk import Device, Excerpt
 from dfo_dist.problem import Array, Indices, Mask
+from dfo_dist.problem.arrays import host, placed
 from dfo_dist.problem.goal import Goal
 from dfo_dist.problem.samples import Purpose, Samples
 from dfo_dist.problem.space import Space
+from dfo_dist.surrogates.algebra import squares
 
-FEW_VARIABLES = 12  # with more, a scalar's curvature is out of date before a window has determined it
 MOST_POINTS = 3000
+DEAR_POINTS = 800  # a window of this length makes a round dear enough to be planned on the trainer
 USUAL_POINTS, CURVATURE_POINTS = 200, 480  # a window is longer only to hold enough gradients or batches
 GRADIENTS, BATCHES = 8, 2  # that a window holds at least
 NOISY_FACTOR = 3  # noise is averaged over a longer window
-AGEING = 4  # the k-th newest point competes as if it were the (AGEING·k)-th nearest
-NOISY_AGEING = 2  # under noise the wide points are the valuable ones
+AGEING = 3  # the k-th newest point competes as if it were the (AGEING·k)-th nearest
 BLOW_UP = 1e20  # a change in the objective this many times the usual says nothing about the incumbent's surroundings
 
 
@@ -36,42 +38,55 @@ def window_size(n: int, width: int, degree: int, least_squares: bool, noisy: boo
 
 @dataclass(frozen=True)
 class Window:
-    """Samples about the incumbent, farthest first: all that a fit needs of a run."""
+    """Samples about the incumbent, farthest first, and then the incumbent: all that a fit needs of a run."""
 
     space: Space
     goal: Goal
-    x: Array
     scale: Array
-    outputs: Array  # of those that did not fail, and then of the incumbent
-    rows: Indices
-    steps: Array
+    samples: Excerpt
     failed: Mask
     truncated: bool  # some candidates were left out
 
+    @property
+    def rows(self) -> Indices:
+        """Of the successes, without the incumbent."""
+        return self.samples.rows[:-1][~self.failed]
+
+    @property
+    def x(self) -> Array:
+        return self.samples.x[-1]
+
+    def steps(self) -> Array:
+        return (np.array(self.samples.x[:-1]) - self.x) / self.scale
+
+    def outputs(self) -> Array:
+        """Of the successes, and then of the incumbent."""
+        raws = zip(self.samples.raw, [*self.failed, False], strict=True)
+        return self.goal.terms(np.array([raw for raw, failed in raws if not failed]))
+
     @classmethod
     def choose(
-        cls, samples: Samples, row: int, candidates: Indices, scale: Array, metric: Array, size: int, noisy: bool
+        cls, samples: Samples, row: int, candidates: Indices, scale: Array, distances: Array, size: int, noisy: bool
     ) -> "Window":
         """The `size` best-placed successes among `candidates`, oldest first, with the failures that lie among them."""
-        steps = (samples.x[candidates] - samples.x[row]) / scale
-        distances = np.linalg.norm(steps @ metric, axis=1)
         # Without noise a repeat of the incumbent says nothing, and would hide the noise of rounding.
         others = np.flatnonzero((candidates != row) & ((distances > 0) | noisy))
         # The newest points were chosen for what they would tell, so they stay for a while, however far they lie.
         telling = np.array([samples.proposals[each].purpose is not Purpose.SURVEY for each in candidates[others]], bool)
-        ages = np.where(telling, (telling.sum() - telling.cumsum()) * (NOISY_AGEING if noisy else AGEING), len(others))
-        if (
-            samples.space.discrete.any()
-        ):  # the best of each assignment stays, however closely others crowd the incumbent
+        ages = np.where(telling, (telling.sum() - telling.cumsum()) * AGEING, len(others))
+        if (discrete := samples.space.discrete).any():  # each assignment's best stays, however closely others crowd
             order = np.argsort(samples.values[candidates[others]])
-            firsts = order[np.unique(steps[others][order][:, samples.space.discrete], axis=0, return_index=True)[1]]
+            firsts = order[np.unique(samples.x[candidates[others][order]][:, discrete], axis=0, return_index=True)[1]]
             ages[firsts] = np.minimum(ages[firsts], np.argsort(np.argsort(distances[others][firsts])))
         chosen = others[np.argsort(np.minimum(np.argsort(np.argsort(distances[others])), ages))][: 3 * size]
         chosen = chosen[: np.searchsorted(np.cumsum(np.isfinite(samples.values[candidates[chosen]])), size) + 1]
-        chosen = chosen[np.argsort(-distances[chosen])]
-        failed = _unusable(samples.values[candidates[chosen]], samples.values[row])
-        about = samples.space, samples.goal, samples.x[row], scale, samples.outputs([*candidates[chosen][~failed], row])
-        return cls(*about, candidates[chosen], steps[chosen], failed, len(chosen) < len(others))
+        rows = candidates[chosen[np.argsort(-distances[chosen])]]
+        failed, excerpt = _unusable(samples.values[rows], samples.values[row]), Excerpt.of(samples, np.r_[rows, row])
+        return cls(samples.space, samples.goal, scale, excerpt, failed, len(chosen) < len(others))
+
+
+def distances(samples: Excerpt, x: Array, metric: Array, device: Device) -> Array:
+    return np.sqrt(host(squares(placed(np.array(samples.x) - x, device) @ placed(metric, device))))
 
 
 def _unusable(values: Array, incumbent: float) -> Mask:

@@ -85,6 +85,7 @@ class Executor(ABC):
     patience = 0.0  # seconds that the end of a run waits for evaluations that are still out
     serial = False  # whether it does one thing at a time, so that only synchronous rounds make sense
     trainer = "on the CPU, in the driver"
+    plans = False  # whether its trainer is a process of its own, which can be consulted
     interrupted = False
 
     @abstractmethod
@@ -116,6 +117,10 @@ class Executor(ABC):
     @abstractmethod
     def train(self, job: TrainingJob) -> None:
         """Start the one training job."""
+
+    def consult(self, job: TrainingJob) -> Fitted | None:
+        """From within a step of the solver, run a job on the trainer and wait for it. None if no trainer is ready."""
+        return None
 
     @abstractmethod
     def solve(self, step: Callable[[], Any]) -> None:

@@ -13,7 +13,7 @@ import ray
 from ray import exceptions
 
 from dfo_dist.runtime.executors import worker
-from dfo_dist.runtime.executors.base import OVERTIME, TICK, Evaluation, Event, Needs, RealExecutor
+from dfo_dist.runtime.executors.base import OVERTIME, TICK, Evaluation, Event, Fitted, Needs, RealExecutor
 from dfo_dist.runtime.executors.ray import remote
 from dfo_dist.runtime.executors.ray.cluster import Cluster, task_options
 from dfo_dist.runtime.executors.ray.remote import Assignment, Begun
@@ -51,7 +51,7 @@ class _Task:
 
 
 class RayExecutor(RealExecutor):
-    jitter = 0.05
+    jitter, plans = 0.05, True
 
     def start(self, objective: Objective, needs: Needs) -> None:
         super().start(objective, needs)
@@ -101,6 +101,10 @@ class RayExecutor(RealExecutor):
     def train(self, job: TrainingJob) -> None:
         self._job, self._job_sent, self._next_look = job, self.now(), 0.0
         self._trainer_due = min(self._trainer_due, self._job_sent + TRAINER_DELAY)
+
+    def consult(self, job: TrainingJob) -> Fitted | None:
+        sent, trained = self.now(), self._trainer.consult(job)
+        return None if trained is None else self._fitted(sent, trained)
 
     def wait(self, until: float) -> Iterator[Event]:
         self._hand_over_job()

@@ -1,8 +1,9 @@
 """The one trainer actor: starting it, holding a GPU only while that pays, and replacing it when it dies."""
 
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import ray
@@ -10,6 +11,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dfo_dist.runtime import log
+from dfo_dist.runtime.executors.base import TICK
 from dfo_dist.runtime.executors.ray.cluster import Cluster
 from dfo_dist.runtime.executors.ray.remote import Trainer
 from dfo_dist.runtime.executors.worker import Trained
@@ -42,7 +44,7 @@ class _Actor:
 
 
 class RayTrainer:
-    """Nothing here blocks. `poll` moves things on, and `wake` is called when it has something to return.
+    """Only `consult` blocks, on the solver's thread. `poll` moves things on, and `wake` says when it has an answer.
 
     Only a job whose `uses_gpu` is true gets a GPU: one that is free, or from an autoscaler if the CPU is too slow.
     """
@@ -59,6 +61,7 @@ class RayTrainer:
         self._last_use: float | None = None  # of a job that could use a GPU
         self._slow = self._unusable = False
         self._where = "on the CPU, in a Ray actor"
+        self._lock, self._closed = threading.RLock(), False
         self.evaluation_seconds = 0.0
 
     def __str__(self) -> str:
@@ -66,24 +69,50 @@ class RayTrainer:
         return self._where + unusable + (f"; replaced {self._deaths} time(s)" if self._deaths else "")
 
     def train(self, job: TrainingJob) -> None:
-        self._job, self._attempts = job, 0
-        if self._actor is not None:
-            self._send()
+        with self._lock:
+            self._job, self._attempts = job, 0
+            if self._actor is not None:
+                self._send()
 
     def poll(self) -> Trained | None:
         """The answer to the job, once there is one."""
-        self._review_gpu()
-        if self._answer is None:
-            self._send()
-        actor = self._current()
-        if actor.started and self._where != actor.description.result()[1]:
-            self._where = actor.description.result()[1]
-            log.info("Training runs %s.", self._where)
-        return self._receive(actor, self._answer) if self._answer is not None and self._answer.done() else None
+        with self._lock:
+            self._review_gpu()
+            if self._answer is None:
+                self._send()
+            actor = self._current()
+            if actor.started and self._where != actor.description.result()[1]:
+                self._where = actor.description.result()[1]
+                log.info("Training runs %s.", self._where)
+            return self._receive(actor, self._answer) if self._answer is not None and self._answer.done() else None
+
+    def consult(self, job: TrainingJob) -> Trained | None:
+        """The answer to one more job, or None if the actor is lost. Only a repeatable run waits for one to start."""
+        with self._lock:
+            if self._closed:
+                return None
+            if _uses_gpu(job):
+                self._seek_gpu()
+            if not (actor := self._current()).description.done() and self._may_move:
+                return None
+            answer = actor.handle.train.remote(job).future()
+        while self._actor is actor and not wait([answer], TICK).done:
+            pass
+        with self._lock:
+            if self._actor is not actor:
+                return None
+            try:
+                self._note(job, actor, trained := answer.result())
+            except RayError:
+                self._bury(actor)
+                return None
+            return trained
 
     def close(self) -> None:
-        self._drop_candidate()
-        self._replace(None)
+        with self._lock:
+            self._closed = True
+            self._drop_candidate()
+            self._replace(None)
 
     def _current(self) -> _Actor:
         self._actor = self._actor or _Actor(gpu=False)
@@ -136,20 +165,26 @@ class RayTrainer:
         try:
             trained = answer.result()
         except RayError as error:
-            self._deaths += 1
-            self._gpu_deaths += actor.gpu
-            if self._deaths <= GPU_DEATHS:
-                log.warning("The trainer, which ran %s, has died. A new actor takes over.", self._where)
-            self._replace(None)
+            self._bury(actor)
             if self._attempts < ATTEMPTS:
                 return self.poll()
             trained = Trained(None, "cpu", 0.0, error=str(error))
-        if _uses_gpu(self._job):
+        self._note(self._job, actor, trained)
+        self._job = None
+        return trained
+
+    def _note(self, job: TrainingJob | None, actor: _Actor, trained: Trained) -> None:
+        if _uses_gpu(job):
             self._last_use = time.monotonic()
             if not actor.gpu:
                 self._slow = trained.seconds > max(SLOW_FIT, HIDDEN_FIT * self.evaluation_seconds)
-        self._job = None
-        return trained
+
+    def _bury(self, actor: _Actor) -> None:
+        self._deaths += 1
+        self._gpu_deaths += actor.gpu
+        if self._deaths <= GPU_DEATHS:
+            log.warning("The trainer, which ran %s, has died. A new actor takes over.", self._where)
+        self._replace(None)
 
     def _drop_candidate(self) -> None:
         if self._candidate is not None:
