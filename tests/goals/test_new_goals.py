@@ -65,7 +65,8 @@ def test_the_file_holds_what_the_simulator_said_in_the_users_units(aquifer):
     assert [(block["name"], len(block["keys"])) for block in blocks] == [("head", 10), ("peak", 1), ("delay", 1)]
     for row, x in zip(pa.ipc.open_file("run/history.arrow").read_all().to_pylist(), aquifer.calls, strict=True):
         said = model(*x)
-        assert row["x"] == x and row["outputs"] == [*said["head"][:20:2], said["peak"], said["delay"]]
+        expected = [*said["head"][:20:2], said["peak"], said["delay"]]
+        assert row["x"] == x and row["outputs"] == (expected if np.isfinite(expected).all() else None)
 
 
 def test_a_fit_can_become_a_maximum(aquifer):

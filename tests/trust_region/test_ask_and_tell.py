@@ -25,7 +25,8 @@ def test_random_boxed_fits_reach_the_exact_optimum_without_leaving_the_box(seed,
     lower, upper = rng.uniform(-2, 0, n), rng.uniform(0.1, 2, n)
     box = Bounds(lower * units, upper * units)
     function = in_form(lambda x: matrix @ (x / units) - data, least_squares)
-    result = solve(function, rng.uniform(box.lb, box.ub), bounds=box, workers=workers, least_squares=least_squares)
+    x0 = rng.uniform(box.lb, box.ub)
+    result = solve(function, x0, bounds=box, workers=workers, least_squares=least_squares, tol=1e-10)
     assert result.success
     assert ((points_of(result) >= box.lb) & (points_of(result) <= box.ub)).all()
     np.testing.assert_allclose(result.x / units, lsq_linear(matrix, data, (lower, upper), "bvls").x, atol=1e-4)

@@ -33,7 +33,7 @@ def walled(x):
 
 CASES = {
     "scalar": (scalar, {}),
-    "failures": (walled, {"workers": 32}),
+    "failures": (walled, {"workers": 12}),
     "few workers": (scalar, {"workers": 4}),
     "fit": (residuals, {"least_squares": True}),
     "prior and bounds": (residuals, {"least_squares": True, "prior": (np.ones(N), 3), "bounds": (0.8, 2)}),
