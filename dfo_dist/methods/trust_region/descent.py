@@ -11,17 +11,15 @@ from dfo_dist.methods.diagnostics import NOTABLE_EFFECT
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.batch import WIDEST, Batch, confirming_points, solve_trials
-from dfo_dist.methods.trust_region.cuts import cut_down
-from dfo_dist.methods.trust_region.discrete import REMARK, visits
-from dfo_dist.methods.trust_region.edge import slide
+from dfo_dist.methods.trust_region.concluding import Conclusion
+from dfo_dist.methods.trust_region.discrete import visits
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
 from dfo_dist.methods.trust_region.fitting import curvature_of
-from dfo_dist.methods.trust_region.grid import try_neighbours
 from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
 from dfo_dist.methods.trust_region.pricing import NOISE_TOLERANCE, repriced
-from dfo_dist.methods.trust_region.progress import Obstacle, Progress
+from dfo_dist.methods.trust_region.progress import SURPRISE, Obstacle, Progress
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.geometry import directions
@@ -33,7 +31,6 @@ PLANS = 32  # the most fits for a gradient's worth of points: a step on less of 
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
 SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
-SURPRISE = 10  # times what was promised: a model that has just missed such a decrease cannot end the descent
 LUCK = 0.75  # standard deviations of repeatable noise: how far from the minimum a lucky point may be the answer
 PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
 
@@ -246,7 +243,7 @@ class Descent:
         if progress.obstacle is not Obstacle.EDGE:
             self._listener.check(self._batch, progress, self.row, status)
         if status is not None and self.may_end and not surprised and not self._noise.waiting:
-            self._conclude(local, status)
+            self._conclude(self._batch, status)
 
     def _reprice(self, local: Local, pace: float) -> Local:
         samples, goal = self._task.samples, self._task.goal
@@ -277,34 +274,17 @@ class Descent:
         violation, value = samples.rank(samples.winner)
         return np.inf if violation else max(value - self.value, 0)
 
-    def _conclude(self, local: Local, status: Status) -> None:
-        """End, or leave the last word to a search that needs no smooth model."""
-        task, progress, random = self._task, self.progress, self._noise.random
-        ending, held = (
-            Ending(status, progress.left, REMARK * bool(status.success and task.space.discrete.any())),
-            local.region.lower == local.region.upper,
-        )
-        finish: Finish | None = None
-        rough = max(progress.negligible, progress.tolerance.rough_gain(self.value))
-        if status.success and held.any():
-            finish = try_neighbours(task, self._refit, held, max(progress.negligible, 3 * self.noise), ending)
-        elif status is Status.SLOW_PROGRESS and progress.obstacle is Obstacle.EDGE:
-            finish = slide(task, self._refit, rough, self.width)
-        elif status is Status.SLOW_PROGRESS and random:
-            ending = Ending(Status.NOISE_LEVEL if self.noise > progress.negligible else status)
-        elif status is Status.SLOW_PROGRESS and progress.left < 2 * self._noise.jumps(self.value):
-            ending = Ending(Status.NOISE_LEVEL, progress.left)  # what looks like a kink is the edge of a jump
-        elif (
-            status is Status.SLOW_PROGRESS
-            and (progress.obstacle or self.last_resort)
-            and not (held | task.space.discrete).any()
-        ):
-            size = progress.tolerance.decrease(self.value) or local.value_unit
-            finish = cut_down(task, self.row, self.scale, rough, self.noise, size, self.width)
-        if finish is None:
-            self.ending = ending
+    def _conclude(self, batch: Batch, status: Status) -> None:
+        conclusion = Conclusion(self._task, self._noise, self.progress, batch, self.row, self._refit)
+        last: Ending | Finish = Ending(status, self.progress.left)
+        if status.success:
+            last = conclusion.succeed(status)
+        elif status is Status.SLOW_PROGRESS:
+            last = conclusion.stall(self.last_resort)
+        if isinstance(last, Ending):
+            self.ending = last
         else:
-            self._finishing = Finishing(task, finish)
+            self._finishing = Finishing(self._task, last)
             self._go_on_finishing(self._finishing)
 
     def _go_on_finishing(self, finishing: Finishing) -> None:

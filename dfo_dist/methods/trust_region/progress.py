@@ -19,6 +19,7 @@ SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
 # With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
 NEARLY, NEARLY_SHARE = 100, 1e-5
+SURPRISE = 10  # times the gain that was promised: a larger decrease or jump must be looked into before the end
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
 FRESH = 0.75  # of a gradient: under limits the tolerance is too loose to be judged by older slopes
