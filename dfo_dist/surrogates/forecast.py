@@ -12,7 +12,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 from dfo_dist.surrogates.tuning import scan_noise, tune_either
 
 NOISES = 10.0 ** np.arange(-14, 1, 2)  # of a typical squared step: the variances that an output may choose among
-TUNING = 20  # likelihood evaluations, for a kernel of their own
+TUNING = 20, 20  # likelihood evaluations, for a kernel of their own
 TUNED_OUTPUTS = 64  # evenly spaced
 
 

@@ -16,9 +16,12 @@ from dfo_dist.surrogates.warps import unwarp
 MOST_WILD = 0.01  # of an ordinary point's squared change: the most that may be put down to its being a blow-up
 WARP_CHARGE = 3  # in the logarithm of the likelihood: the evidence that warps need
 DEPTHS = 0, 0.1, 0.25, 0.45, 0.7, 0.9, 0.98  # that an output's deepest fall may be of the way to its floor
+BRISK = 0.3  # in that logarithm, for each point: while two evaluations gain more, the kernel is still far off
+
+Effort = tuple[int, int]  # likelihood evaluations: usually, and at most, for as long as the gain is brisk
 
 
-def tune_either(start: Factorisation, evaluations: int) -> Factorisation:
+def tune_either(start: Factorisation, evaluations: Effort) -> Factorisation:
     """With no warps or with them, whichever is likelier. The least warp would spoil the exact fit of a polynomial."""
     plain = tune(_straightened(start), evaluations, bends=False)
     return _likelier(plain, tune(start if start.kernel.bent else plain, evaluations))
@@ -33,19 +36,20 @@ def _likelier(plain: Factorisation, bent: Factorisation) -> Factorisation:
     return bent if bent.misfit < plain.misfit - WARP_CHARGE else plain
 
 
-def tune(start: Factorisation, evaluations: int, bends: bool = True) -> Factorisation:
-    """The best factorisation that L-BFGS finds with this many more."""
-    best, prior, left = start, start.kernel.prior, evaluations
+def tune(start: Factorisation, evaluations: Effort, bends: bool = True) -> Factorisation:
+    """The best factorisation that L-BFGS finds with that many more."""
+    best, prior, (least, most), misfits = start, start.kernel.prior, evaluations, [start.misfit]
     stride = prior.stride * (bends | ~prior.bends)
 
     def misfit(move: Array) -> tuple[float, Array]:
-        nonlocal best, left
+        nonlocal best
         fit = start
         if move.any():
-            kernel = start.kernel.at(start.kernel.theta + move * stride)
-            fit, left = Factorisation(kernel, start.data, start.jitter), left - 1
+            fit = Factorisation(start.kernel.at(start.kernel.theta + move * stride), start.data, start.jitter)
             best = fit if fit.misfit < best.misfit else best
-        if left <= 0:
+            misfits.append(best.misfit)
+        gaining = misfits[-3:][0] - best.misfit > BRISK * len(fit.data.points)
+        if len(misfits) > (most if gaining else least):
             raise StopIteration  # SciPy would finish its line search first
         if fit.misfit == np.inf:
             return best.misfit + 1e3, 0 * move
@@ -118,7 +122,7 @@ class TuningJob:
 
     kernel: Kernel
     data: Data
-    evaluations: int
+    evaluations: Effort
     begun: Factorisation | None = None  # of that kernel on those data; it is too large to travel
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -73,7 +73,7 @@ def test_tuning_recovers_a_polynomial_far_from_its_data():
     untuned = Factorisation(Kernel(prior, prior.mean), data)
     errors = [
         abs(TaylorModel(fit, centre, Goal()).at(far).change[0] - quadratic(far)[0, 0])
-        for fit in (untuned, tune_either(untuned, 60))
+        for fit in (untuned, tune_either(untuned, (60, 60)))
     ]
     assert errors[1] < 1e-3 < errors[0]
 
@@ -82,7 +82,7 @@ def test_the_likelihood_finds_the_noise():
     rng = np.random.default_rng(2)
     data = data_of(lambda points: outputs(points)[:, :1] + 0.01 * rng.standard_normal((len(points), 1)), 150, rng)[0]
     prior = Prior.build(N, 6)
-    fit = tune(scan_noise(Factorisation(Kernel(prior, prior.mean), data)), 40)
+    fit = tune(scan_noise(Factorisation(Kernel(prior, prior.mean), data)), (40, 40))
     assert np.sqrt(fit.centre_noise * fit.variance) == pytest.approx(0.01, rel=0.3)
 
 
@@ -92,7 +92,7 @@ def test_the_likelihood_finds_which_output_has_a_floor():
 
     rng, prior = np.random.default_rng(3), Prior.build(N, 6)
     data, centre = data_of(decay_and_parabola, 16, rng)
-    fit = tune(Factorisation(Kernel(prior, prior.mean), data), 20, bends=False)
+    fit = tune(Factorisation(Kernel(prior, prior.mean), data), (20, 20), bends=False)
     links, linked = likeliest_links(fit, data.changes)
     assert 0.5 < links[0] < 1.2 and links[1] == 0  # the floor is 1 below the centre
 
@@ -105,5 +105,13 @@ def test_the_likelihood_finds_which_output_has_a_floor():
 def test_a_tuning_job_improves_the_likelihood():
     rng = np.random.default_rng(4)
     data, kernel = data_of(outputs, 100, rng)[0], random_kernel(rng)
-    theta = TuningJob(kernel, data, 3).run({}, "cpu")
+    theta = TuningJob(kernel, data, (3, 3)).run({}, "cpu")
     assert Factorisation(kernel.at(theta), data).misfit < Factorisation(kernel, data).misfit - 1
+
+
+def test_tuning_goes_on_only_while_it_gains_briskly():
+    rng, prior = np.random.default_rng(5), Prior.build(N, 6)
+    start = Factorisation(Kernel(prior, prior.mean), data_of(lambda x: outputs(x / 3) ** 2, 60, rng)[0])
+    assert tune(start, (1, 20)).misfit < tune(start, (1, 1)).misfit - 10
+    tuned = tune(start, (40, 40))
+    assert tune(tuned, (1, 20)).misfit == tune(tuned, (1, 1)).misfit

@@ -24,7 +24,7 @@ from dfo_dist.problem.limits import Limited
 from dfo_dist.surrogates.kernel import Error, Kernel
 from dfo_dist.surrogates.likelihood import Data, Factorisation, factorise
 from dfo_dist.surrogates.taylor import TaylorModel
-from dfo_dist.surrogates.tuning import TuningJob, confine_noise, likeliest_links, scan_noise, tune, tune_either
+from dfo_dist.surrogates.tuning import Effort, TuningJob, confine_noise, likeliest_links, scan_noise, tune, tune_either
 
 TUNING = 10  # the most likelihood evaluations in one tuning; more only overfit
 SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
@@ -76,7 +76,8 @@ def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: boo
     fit = confine_noise(scan_noise(fit) if doubt else fit)
     # In a symmetric problem the first perturbations tie, and tuning would put that down to curvature.
     tied = memory.last is None and np.median(data.squares) <= EPSILON * data.change
-    if evaluations := 0 if tied or len(steps) >= DEAR_POINTS else _affordable(min(1 + fresh, TUNING), data):
+    evaluations = (0, 0) if tied else _affordable(min(1 + fresh, TUNING), data)
+    if not tied and len(steps) < DEAR_POINTS:
         fit = confine_noise(tune_either(fit, evaluations))
     if kernel.prior.degree > 2 and _can_link(data, outputs):
         fit, links = _linked(fit, placed(outputs[:-1] - outputs[-1], device), evaluations)
@@ -127,10 +128,10 @@ def _weights(window: Window, outputs: Array) -> Array | float:
 def _can_link(data: Data, outputs: Array) -> bool:
     """That takes points beyond a gradient, a second tuning, and each output by itself."""
     count, n = data.points.shape
-    return count > n + 2 and _affordable(TUNING, data) > 1 and outputs.size <= DEAR_POINTS**2
+    return count > n + 2 and _affordable(TUNING, data)[0] > 1 and outputs.size <= DEAR_POINTS**2
 
 
-def _linked(fit: Factorisation, changes: Tensor, evaluations: int) -> tuple[Factorisation, Tensor | None]:
+def _linked(fit: Factorisation, changes: Tensor, evaluations: Effort) -> tuple[Factorisation, Tensor | None]:
     """The fit to the outputs' likeliest transforms. The kernel must be tuned, or they would mend its faults."""
     links, linked = likeliest_links(fit, changes)
     if not host(links).any():
@@ -149,7 +150,7 @@ def tuning_job(local: Local) -> TuningJob:
     """
     kernel, fit = local.summary.kernel, local.model.fit
     if len(fit.data.points) >= DEAR_POINTS:
-        return TuningJob(kernel, fit.data, 1, fit)
+        return TuningJob(kernel, fit.data, _affordable(TUNING, fit.data), fit)
     return TuningJob(kernel.at(kernel.prior.mean), replace(fit.data, device="cpu"), _affordable(TUNING, fit.data))
 
 
@@ -166,6 +167,9 @@ def _resumed(memory: Memory, data: Data, unit: float) -> Factorisation:
     return min((factorise(kernel.at(theta), data) for theta in thetas), key=lambda each: each.misfit)
 
 
-def _affordable(evaluations: int, data: Data) -> int:
+def _affordable(evaluations: int, data: Data) -> Effort:
     """Fewer for a long window, whose likelihood is both dearer and steadier."""
-    return max(round(evaluations * min(1, USUAL_POINTS / len(data.points)) ** 2), 1)
+    usual, most = (
+        max(round(evaluations * min(1, points / len(data.points)) ** 2), 1) for points in (USUAL_POINTS, DEAR_POINTS)
+    )
+    return usual, most

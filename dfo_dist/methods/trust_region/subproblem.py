@@ -14,7 +14,7 @@ from dfo_dist.surrogates.taylor import Prediction, TaylorModel
 # Each iteration tries these Levenberg-Marquardt dampings, with these step lengths, and keeps the best.
 DAMPINGS = np.array([0, 0, 0.5, 3, 20, 200, 3000])
 LENGTHS = np.array([1, 0.4, 1, 1, 1, 1, 1])[:, None]
-VARIABLES_PER_RENEWAL = 25  # a Hessian costs n gradients, so it serves one iteration for each so many variables
+VARIABLES_PER_RENEWAL = 16  # a Hessian costs n gradients, so it serves one iteration for each so many variables
 MOST_DAMPING = 1e8
 ITERATIONS, TOLERANCE = 20, 1e-2  # with many variables there are fewer iterations, as each is dear
 
@@ -78,7 +78,7 @@ class Subproblems:
     def solve(self) -> Trials:
         xp, model, (count, n) = self._xp, self._model, self._steps.shape
         period, held = -(-n // VARIABLES_PER_RENEWAL), None
-        for iteration in range(int(np.clip(ITERATIONS * np.sqrt(25 / n), 6, ITERATIONS))):
+        for iteration in range(int(np.clip(ITERATIONS * np.sqrt(VARIABLES_PER_RENEWAL / n), 6, ITERATIONS))):
             here = model.at(self._steps) if iteration else model.origin
             rate = charge_rate(model.goal.squares, self._variances, self._cautions, self._gain)[:, None]
             gradient = finite(here.gradient + rate * here.variance_gradient + self._wall_gradient())
