@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import norm
 from scipy.special import expit
 
+from dfo_dist.methods.yardsticks import SIGNIFICANT
 from dfo_dist.problem import Array
 
 NARROW, WIDE = 0.05, -0.2  # of a scale: the first two probes; mixed widths reveal curvature at once
@@ -16,7 +17,6 @@ RUNG, LEAP = 30.0, 1e3  # the factors between probes that all have the same effe
 FARTHEST = 1e13  # the factor by which a guess may be wrong
 ALIKE = 0.15  # probes on either side whose effects differ by less than this share have both left a feature behind
 BENT = 3  # times a wide probe's slope: a narrow one that is steeper shows that the wide one has left a feature behind
-AUDIBLE = 3  # deviations of the noise
 EFFECT_VARIANCE = 0.3  # of the logarithms of well-scaled variables' effects, at the least
 OWN_UNITS = 3.0  # the prior log odds that each start shows its variable's size, against one size for all
 
@@ -50,7 +50,7 @@ class Axis:
         opposite = () if len(widths) > 1 else (WIDE * self.guess,)
         if not (works := np.isfinite(effects)).any():
             return Finding(self.guess, 0.0, opposite or (widths.min() / LEAP, -widths.min() / LEAP))
-        effects = np.where(effects > AUDIBLE * noise, effects, 0 * effects)
+        effects = np.where(effects > SIGNIFICANT * noise, effects, 0 * effects)
         first = effects[:2] * np.minimum(NARROW * self.guess / widths[:2], 1) ** 2  # as if both were narrow
         first[1:] *= widths[1:2] <= max(self.guess / 2, 2 * widths[0])  # a later rung says nothing of the guess
         alike = not opposite and norm(self.changes[1] - self.changes[0], check_finite=False) < ALIKE * effects[0]

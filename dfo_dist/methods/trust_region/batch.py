@@ -14,6 +14,7 @@ from dfo_dist.methods.trust_region.progress import Standing
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
 from dfo_dist.methods.trust_region.sequential import Sequential
 from dfo_dist.methods.trust_region.subproblem import Subproblems, Trials
+from dfo_dist.methods.yardsticks import HORIZON, SIGNIFICANT
 from dfo_dist.problem import Array
 from dfo_dist.problem.arrays import finite, host, like, namespace
 from dfo_dist.problem.samples import Proposal, Purpose
@@ -24,11 +25,8 @@ MOST_TRIALS, WORKERS_PER_TRIAL = 8, 5
 ALIKE = 0.05  # of a step's length
 SPREAD = 0.04  # of a step's length: how far its perturbations lie from it
 GEOMETRY_SPREAD = 0.3  # of recent steps
-SIGNAL, SIGNAL_SQUARES = 20, 100  # the curvature over a perturbation, in deviations or variances of the noise
-LAST_SIGNAL_SQUARES = 1000  # near the end of a fit, where the residuals that are left multiply the Jacobian's error
+SIGNAL, SIGNAL_SQUARES = 20, 300  # the curvature over a perturbation, in deviations or variances of the noise
 RISE = 10  # tolerances: no perturbation need change the objective by less, and so be swamped by unnoticed noise
-FAINT_GAIN = 3  # standard deviations of the noise
-WIDEST = 0.3  # of the scales: noise and the tolerance may widen perturbations this far, however small the radius
 
 
 def trial_count(local: Local, width: int) -> int:
@@ -170,7 +168,7 @@ class Batch:
     def _needs_geometry(self, turn: int) -> bool:
         """One worker must choose between a step and a better model. A step that the noise would drown says nothing."""
         growing = len(self.local.rows) < len(self.local.x) and turn % 2 == 0
-        faint = self.noisy and self.stride.promised < FAINT_GAIN * self.local.noise
+        faint = self.noisy and self.stride.promised < SIGNIFICANT * self.local.noise
         return self.stride.failed or growing or (faint and turn % 4 != 0)
 
     def _expect(self, steps: Array, purpose: Purpose, leads: bool = False) -> dict[Proposal, Expectation]:
@@ -197,16 +195,14 @@ class Batch:
         local, inverse = self.local, self.local.model.kernel.inverse_metric
         curvatures, axes = namespace(inverse).linalg.eigh(finite(inverse @ like(hessian, inverse) @ inverse.T))
         variance = local.output_noise
-        signal = SIGNAL * np.sqrt(variance)
-        if local.goal.squares:
-            signal = (LAST_SIGNAL_SQUARES if self.standing.nearly else SIGNAL_SQUARES) * variance
+        signal = SIGNAL_SQUARES * variance if local.goal.squares else SIGNAL * np.sqrt(variance)
         signal = max(signal, 2 * RISE * self.standing.negligible / local.value_unit)
         needed = np.sqrt(signal / (np.abs(host(curvatures)) + 1e-300))
         size = np.abs(local.x / local.scale).max()
         least = max(
             width, self.stride.grain, 1e-7 * min(1, size + 1e-3), 1e-14 * size
         )  # or rounding in x would swamp them
-        most = max(self.stride.radius, WIDEST * (self.noisy or self.standing.settled))
+        most = max(self.stride.radius, HORIZON * (self.noisy or self.standing.settled))
         widths = like(np.maximum(least, np.minimum(needed, most)), axes)
         return host((axes * widths) @ axes.T @ inverse) * ~local.space.discrete
 

@@ -15,6 +15,7 @@ from dfo_dist.methods.trust_region.grid import try_neighbours
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.progress import SURPRISE, Obstacle, Progress
 from dfo_dist.methods.trust_region.ties import break_ties
+from dfo_dist.methods.yardsticks import SIGNIFICANT
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Conclusion:
         task, local, negligible = self.task, self.batch.local, self.progress.negligible
         ending = Ending(status, self.progress.left, REMARK * bool(task.space.discrete.any()))
         if (held := local.region.lower == local.region.upper).any():
-            return try_neighbours(task, self.refit, held, max(negligible, 3 * local.shown_noise), ending)
+            return try_neighbours(task, self.refit, held, max(negligible, SIGNIFICANT * local.shown_noise), ending)
         fit = task.goal is task.goal.plain and self.progress.tolerance.statistical(self.batch.value)
         if fit and not self.noise.random and local.shown_noise > SURPRISE * negligible:
             return break_ties(task, local, negligible, confirming_points(task.space.n), ending)

@@ -10,7 +10,7 @@ from dfo_dist.methods.base import Task
 from dfo_dist.methods.diagnostics import NOTABLE_EFFECT
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.status import Status
-from dfo_dist.methods.trust_region.batch import WIDEST, Batch, confirming_points, solve_trials
+from dfo_dist.methods.trust_region.batch import Batch, confirming_points, solve_trials
 from dfo_dist.methods.trust_region.concluding import Conclusion
 from dfo_dist.methods.trust_region.discrete import visits
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, Finishing
@@ -18,9 +18,10 @@ from dfo_dist.methods.trust_region.fitting import curvature_of
 from dfo_dist.methods.trust_region.listener import AUDIBLE, Listener
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.modeller import Modeller
-from dfo_dist.methods.trust_region.pricing import NOISE_TOLERANCE, repriced
+from dfo_dist.methods.trust_region.pricing import repriced
 from dfo_dist.methods.trust_region.progress import SURPRISE, Obstacle, Progress
 from dfo_dist.methods.trust_region.radius import Expectation, Stride
+from dfo_dist.methods.yardsticks import HORIZON, SIGNIFICANT, SLOW
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.limits import Limited
@@ -29,7 +30,6 @@ from dfo_dist.problem.samples import Proposal, Purpose
 REFITS = 8  # in each batch's worth of results, while they trickle in
 PLANS = 32  # the most fits for a gradient's worth of points: a step on less of it is mostly wasted
 REPEAT_WIDTH = 4  # a batch this wide can spare a worker to look for noise before any step has failed
-SLOWING = 1e-4  # of the objective: a smaller decrease in a round is a reason to look for noise
 LEAST_SCALE = 0.25  # of the way that a variable has come: its scale grows with that
 LUCK = 0.75  # standard deviations of repeatable noise: how far from the minimum a lucky point may be the answer
 PLATEAU = 100  # tolerances: the most that a stranded variable changes it, over its whole scale
@@ -267,7 +267,7 @@ class Descent:
             return 0.0
         if self._noise.random:
             allowed = (
-                goal.rows.equal * NOISE_TOLERANCE * local.row_noise()
+                goal.rows.equal * SIGNIFICANT * local.row_noise()
                 + goal.rows.equal * self.progress.negligible / local.value_unit / goal.penalty
             )
             return 0.0 if (goal.rows(local.summary.centre) <= allowed)[~goal.rows.peak].all() else np.inf
@@ -296,7 +296,7 @@ class Descent:
         self._finishing = None
         if finishing.ending.status is None:
             self.progress = self.progress.afresh()
-            self.stride = replace(self.stride, radius=max(self.stride.radius, WIDEST))
+            self.stride = replace(self.stride, radius=max(self.stride.radius, HORIZON))
             self._iterate([])
         else:
             short = self.local is not None and self._gap(self.local) > 10 * (self.progress.negligible + self.noise)
@@ -322,7 +322,7 @@ class Descent:
         if not space.scale_given:
             self.scale = np.maximum(self.scale, LEAST_SCALE * np.abs(self.x - space.start))
         noisy = self.noisy
-        slowing = self.value > previous - SLOWING * abs(previous) and len(rows) > max(1, len(self.x) / 2) and not noisy
+        slowing = self.value > previous - SLOW * abs(previous) and len(rows) > max(1, len(self.x) / 2) and not noisy
         doubt = (self._noise.found and not self._heard) or (self.row == before and self.stride.failed) or slowing
         self._heard = self._noise.found
         local = self.modeller.fit(self.row, self.scale, self.width, len(rows), doubt)

@@ -13,13 +13,13 @@ from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.program import Program
 from dfo_dist.methods.trust_region.sequential import Sequential
 from dfo_dist.methods.trust_region.subproblem import Trials
+from dfo_dist.methods.yardsticks import PLAUSIBLE
 from dfo_dist.problem import Array
 from dfo_dist.problem.samples import Purpose, Samples, key
 
-LEAVES, LEAVES_PER_WORKER = 12, 1  # assignments that are taken from the tree
+LEAVES = 12  # assignments that are taken from the tree, beyond those that the workers can try
 NODES = 400  # of that tree, beyond those of its first leaf
 ADJUSTING = 3  # iterations, on the continuous variables of each assignment
-HOPE = 2  # deviations by which an assignment may be better than the model says
 VISITS = 3  # after which an assignment is tried again only if the model expects it to win
 REMARK = (
     "Each discrete variable was simulated at its neighbouring values; other combinations were ruled out by the model, "
@@ -55,9 +55,7 @@ def alternatives(
     relaxed = Sequential(local, np.zeros((1, n)), np.zeros(n, bool), np.array([radius]), np.zeros(1), gain)
     centre = relaxed.solve().steps[0]
     program = relaxed.program(0).shifted(relaxed.shifts[0], np.eye(n), centre)
-    leaves = islice(
-        _leaves(local, program, centre, radius), LEAVES + LEAVES_PER_WORKER * width // (1 + n - discrete.sum())
-    )
+    leaves = islice(_leaves(local, program, centre, radius), LEAVES + width // (1 + n - discrete.sum()))
     near = [
         x
         for i in np.flatnonzero(discrete).tolist()
@@ -70,10 +68,11 @@ def alternatives(
     unseen = (np.arange(len(points)) < len(near)) & (counts == 0)
     starts = local.steps(np.reshape(list(points.values()), (-1, n)))
     radii = np.maximum(radius, 2 * local.lengths(starts))
-    adjusted = Sequential(local, starts, discrete, radii, np.full(len(starts), caution / HOPE), gain)
+    adjusted = Sequential(local, starts, discrete, radii, np.full(len(starts), caution / PLAUSIBLE), gain)
     trials = adjusted.solve(ADJUSTING)
     hopeful = (
-        np.where(counts > VISITS, -adjusted.merits * local.value_unit, local.hopes(trials.steps, HOPE)) > negligible
+        np.where(counts > VISITS, -adjusted.merits * local.value_unit, local.hopes(trials.steps, PLAUSIBLE))
+        > negligible
     )
     hopeful &= counts <= (0 if discrete.all() else 3 * VISITS)
     order = [i for i in np.argsort(adjusted.merits) if hopeful[i] or unseen[i]]

@@ -27,7 +27,6 @@ from dfo_dist.surrogates.taylor import TaylorModel
 from dfo_dist.surrogates.tuning import Effort, TuningJob, confine_noise, likeliest_links, scan_noise, tune, tune_either
 
 TUNING = 10  # the most likelihood evaluations in one tuning; more only overfit
-SOFTEST = 1e-3  # of the Jacobian's largest singular value: weaker directions are all alike to the metric
 BLUR = 20  # deviations of the noise: outputs that are no larger all have much the same noise
 UNHEARD = 1e-8  # of a typical change: noise that a model may always assume
 NEAR_SHARE, FAR_SHARE = 0.2, 1e-4  # of the penalty: the weight in the likelihood of the nearest limits, and of others
@@ -44,7 +43,7 @@ def curvature_of(local: Local, hessian: Array) -> Array | None:
     if local.goal.squares:
         slopes = finite(local.model.origin.slopes[0])
         squares, axes = xp.linalg.eigh(slopes @ slopes.T)
-        return host((axes * xp.sqrt(xp.abs(squares) + SOFTEST**2 * xp.max(squares))) @ axes.T)
+        return host((axes * xp.sqrt(xp.abs(squares))) @ axes.T)
     if not (np.isfinite(hessian).all() and hessian.any()):
         return None
     curvatures, axes = xp.linalg.eigh(kernel.inverse_metric @ like(hessian, kernel.metric) @ kernel.inverse_metric.T)

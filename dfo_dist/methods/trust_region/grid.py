@@ -11,6 +11,7 @@ from dfo_dist.methods.status import Status
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.subproblem import Trials
+from dfo_dist.methods.yardsticks import SIGNIFICANT
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.arrays import finite, host
 from dfo_dist.problem.geometry import reflect
@@ -55,7 +56,7 @@ def try_neighbours(
             break
         steps = np.array([_adjusted(local, step, ~held) for step in plain])
         gains, deviations = local.gains(steps)
-        if not len(points := local.points(steps[(gains + 3 * deviations > negligible) | (turn == 0)])):
+        if not len(points := local.points(steps[(gains + SIGNIFICANT * deviations > negligible) | (turn == 0)])):
             break
         batch = proposals(task, points, Purpose.TRIAL)
         if turn == 0 and not held.all():  # the adjustment must rest on slopes that were measured there

@@ -15,12 +15,12 @@ from dfo_dist.methods.threads import solver_threads
 from dfo_dist.methods.trust_region.finishing import Ending
 from dfo_dist.methods.trust_region.grid import with_differences
 from dfo_dist.methods.trust_region.local import Local
-from dfo_dist.methods.trust_region.outlook import HORIZON
 from dfo_dist.methods.trust_region.pricing import first_prices
 from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.methods.trust_region.training import Training
+from dfo_dist.methods.yardsticks import HORIZON
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Proposal, Purpose, key
 from dfo_dist.surrogates import TrainingJob

@@ -8,20 +8,18 @@ from dfo_dist.methods.desk import beside_model
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.program import null_space
 from dfo_dist.methods.trust_region.window import USUAL_POINTS, quadratic_unknowns
+from dfo_dist.methods.yardsticks import HORIZON, RECENT, SIGNIFICANT
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.arrays import finite, host
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Samples
 
-HORIZON = 0.3  # of the scales: how far a slope counts that cannot be told from zero
-SIGNIFICANT = 3  # standard deviations of a slope
 HELD = 10  # likewise, for a bound to be taken to hold its variable: no later step would test that
 BLUR = 0.1  # the relative doubt with which a fit's Jacobian gives true standard errors
 MISSED = 0.3  # a model may miss this share of the points by this share of their change
 KINK_SPAN, KINK_RATIO = 100, 3  # between the predicted rises of near and far points, and between their errors
 TELLING = 2, 50  # deviations of the noise: the rises that show the curvature about a noisy minimum
 REDUNDANCY, SPARE = 1.5, 4  # such points for each coefficient of a quadratic, and beyond those
-RECENT = 2000  # samples
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from dfo_dist.methods.stopping import EPSILON
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.program import Program
+from dfo_dist.methods.yardsticks import PLAUSIBLE, SIGNIFICANT
 from dfo_dist.problem import Array
 from dfo_dist.problem.limits import Limited
 from dfo_dist.problem.samples import Samples
@@ -16,7 +17,6 @@ SAFETY, RAISE, RAISES = 2, 4, 4  # the penalty over the multipliers' sum; the fa
 FAR = 3  # scales: the reach within which a penalty must make the model's violation fall
 IDLE = 1e-2  # an objective whose slope is this share of the violation's cost no longer matters
 INSET = 0.05  # of the gain that is not worth a round: what aiming inside the limits may cost
-NOISE_INSET, NOISE_TOLERANCE = 2, 3  # deviations of an output's own noise
 
 
 def first_prices(samples: Samples) -> Limited:
@@ -59,10 +59,10 @@ def repriced(goal: Limited, local: Local, negligible: float, pace: float, random
             break
         penalty *= RAISE
     noise = local.row_noise() * local.value_unit
-    insets = INSET * negligible / penalty + 8 * EPSILON * np.abs(goal.rows.offsets) + NOISE_INSET * noise * random
+    insets = INSET * negligible / penalty + 8 * EPSILON * np.abs(goal.rows.offsets) + PLAUSIBLE * noise * random
     insets = np.where(goal.rows.equal | goal.rows.peak, 0, insets)
     tolerances, places = goal.tolerances.copy(), goal.rows.columns[goal.rows.equal] - (local.outputs - goal.units.size)
-    tolerances[places] = np.maximum(tolerances[places], NOISE_TOLERANCE * noise[goal.rows.equal] / goal.units[places])
+    tolerances[places] = np.maximum(tolerances[places], SIGNIFICANT * noise[goal.rows.equal] / goal.units[places])
     steady = np.allclose(insets, goal.insets, 0.5, 0) and np.allclose(tolerances, goal.tolerances, 0.2, 0)
     if steady and penalty == goal.penalty:  # or every sample would be ranked again after every fit
         return replace(goal, multipliers=multipliers)

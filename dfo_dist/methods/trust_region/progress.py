@@ -12,13 +12,13 @@ from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.outlook import Outlook, surrounded
 from dfo_dist.methods.trust_region.pricing import is_idle
 from dfo_dist.methods.trust_region.subproblem import Trials
+from dfo_dist.methods.yardsticks import SLOW
 
 # A descent has stalled once it has spent this effort, in gradients or rounds, with no decrease of this share of:
 CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is looked for
-SLOW_SHARE, SLOW_EFFORT = 1e-4, 30  # the objective
+SLOW_EFFORT = 30  # the objective, by `SLOW`
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
-# With less left to gain than so many tolerances, or this share of the objective, the next round is probably the last.
-NEARLY, NEARLY_SHARE = 100, 1e-5
+NEARLY = 100  # tolerances: with less left to gain, the next round is probably the last
 SURPRISE = 10  # times the gain that was promised: a larger decrease or jump must be looked into before the end
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
@@ -95,7 +95,7 @@ class Progress:
         wanted, small_step = tolerance.gain(value), tolerance.step(local.x, local.scale) / local.scale
         floor = tolerance.floor(value, local.shown_noise, np.sqrt(local.shown_output_noise) * local.unit)
         self._crawl.update(value, CRAWL_SHARE * tolerance.size(value), effort)
-        self._slow.update(value, SLOW_SHARE * tolerance.size(value), effort)
+        self._slow.update(value, SLOW * tolerance.size(value), effort)
         self._audible.update(value, AUDIBLE_SHARE * local.noise + wanted, effort)
 
         # A repeatable value that happens to lie below the model is that much nearer to the minimum.
@@ -106,7 +106,7 @@ class Progress:
         self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
         idle = promised <= self.negligible or vanishing
         self.settled = idle and (not gap or promised + gap <= self.negligible)  # or a step must make x feasible
-        self.nearly = promised <= max(NEARLY * self.negligible, NEARLY_SHARE * tolerance.size(value))
+        self.nearly = promised <= NEARLY * self.negligible
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
         if not (idle or stalled or self._crawl.effort or gap == np.inf or (squares and value == 0)):

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfo_dist.methods.trust_region.local import Local
+from dfo_dist.methods.yardsticks import PLAUSIBLE
 from dfo_dist.problem import Array
 
 TOLERATED_ERROR = 1.5  # of the predicted decrease: the radius grows until the error would be this share
 MOST_GROWTH, SHRINK = 20, 0.5
 MOST_CAUTION = 30
-NOISE_ALLOWANCE = 2  # standard deviations by which a step may fall short and not count against the radius
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Stride:
     ) -> "Stride":
         """For each point's value, its expectation and whether it has won. The incumbent was at `before`."""
         radius, caution, failed, n = self.radius, self.caution, False, len(before)
-        pace, allowance = np.sqrt(min(1, width / (n + 1))), NOISE_ALLOWANCE * local.noise if noisy else 0
+        pace, allowance = np.sqrt(min(1, width / (n + 1))), PLAUSIBLE * local.noise if noisy else 0
         for seen, expected, _ in arrived if not noisy and not local.goal.squares else ():
             if expected is not None and expected.shortest is not None:
                 caution = expected.caution_after(seen, caution)

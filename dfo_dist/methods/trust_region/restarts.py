@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dfo_dist.methods.base import Task
+from dfo_dist.methods.yardsticks import RECENT
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Proposal, Purpose
@@ -14,7 +15,6 @@ from dfo_dist.problem.space import Space
 SAME_BASIN = 0.01  # of each variable's size
 SMALL_BOX = 1e3  # scales across: a wider box is only a safeguard, and is not searched as a whole
 ENOUGH_SAMPLES = 0.75  # of a restart's samples; the slowest are not waited for
-RIVALS = 2000  # the newest samples, among which a seed must be the best in its neighbourhood
 
 
 class Restart:
@@ -61,8 +61,8 @@ class Restart:
         rows = sorted((row for row in self.rows if np.isfinite(samples.values[row])), key=samples.values.__getitem__)
         if not rows or not self._is_global:
             return rows[0] if rows else None
-        distances = cdist(samples.x[rows] / self.spread, samples.x[-RIVALS:] / self.spread)
-        isolation = np.where(samples.values[-RIVALS:] < samples.values[rows, None], distances, np.inf).min(axis=1)
+        distances = cdist(samples.x[rows] / self.spread, samples.x[-RECENT:] / self.spread)
+        isolation = np.where(samples.values[-RECENT:] < samples.values[rows, None], distances, np.inf).min(axis=1)
         return rows[int(np.argmax(np.minimum(isolation, np.sqrt(self._task.space.n) / 2)))]
 
 

@@ -15,14 +15,13 @@ from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum, survey
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
+from dfo_dist.methods.yardsticks import FIRST_RADIUS, SLOW
 from dfo_dist.problem import Mask
 from dfo_dist.problem.samples import Proposal
 
-FIRST_RADIUS = 0.45  # of each scale; a restart that stays in its basin samples at half that
 SPREAD_GROWTH = 1.1  # after each fruitless restart (Cartis, Fiala, Marteau and Roberts)
 FRUITFUL = 1e-6  # of the objective, or of its decrease so far: a restart that gains less found nothing new
 RESCALED = 5  # a scale that later probes change by this factor makes a descent begin again
-FAINT_NOISE = 1e-4  # of the objective: less hides nothing that a restart would be worth
 ASTRAY = 3e-3  # of the strongest variable's effect: what a model may invent for one that has run far onto a plateau
 VARIATION = 1e-2  # of the change over a first probe: the decrease that a start at the minimum is credited with
 SURVEY_POINTS = 3  # for each variable, at most
@@ -210,7 +209,7 @@ class Search:
         """A minimum that the model has confirmed is the end, unless the user has asked for more."""
         settings = self._context.settings
         asked = settings.ftol is not None or settings.fruitless_restarts is not None or self._task.target is not None
-        loud = self._context.noise.random and ended.noise > FAINT_NOISE * ended.size
+        loud = self._context.noise.random and ended.noise > SLOW * ended.size
         return loud and (asked or not ended.progress.confirmed)
 
     def _restart(self, width: int) -> Restart:

@@ -10,14 +10,13 @@ from dfo_dist.methods.trust_region.subproblem import TOLERANCE, Trials, charge, 
 from dfo_dist.problem import Array, Mask
 
 ITERATIONS = 12
-MARGIN = 1.0  # deviations of a limited output, for each unit of caution
 FRACTIONS = np.array([1, 0.4, 0.1])[:, None]  # of a move, which are tried beside its second-order correction
 
 
 class Sequential:
     """One problem for each of `starts`, within its radius of that, and with the variables `held` there.
 
-    The merit is that of `Subproblems`, with each inequality tightened by the doubt about it.
+    The merit is that of `Subproblems`, with each inequality tightened by its deviation times the caution.
     """
 
     def __init__(
@@ -26,7 +25,7 @@ class Sequential:
         self._local, self._model, self._goal, self._gain = local, local.model, local.limited, typical_gain
         self._starts, self._held, self._radii, self._cautions = starts, held, radii, cautions
         rows, (count, n) = self._goal.rows, starts.shape
-        self._doubts = np.where(rows.equal | rows.peak, 0, MARGIN * self._goal.prices * local.row_doubts())
+        self._doubts = np.where(rows.equal | rows.peak, 0, self._goal.prices * local.row_doubts())
         self._steps, self._multipliers = starts.copy(), np.tile(self._goal.multipliers, (count, 1))
         self.shifts, self._damping = np.zeros(count), np.zeros(count)
         self._hessians, self._covariances = np.zeros((count, n, n)), np.zeros((count, n, n))

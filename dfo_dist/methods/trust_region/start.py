@@ -1,7 +1,7 @@
 """The first points: x0, probes of each variable until its scale is known, and wider ones for the workers left over."""
 
 from collections.abc import Iterator
-from itertools import chain, count, islice
+from itertools import chain, islice
 
 import numpy as np
 from scipy.linalg import norm
@@ -10,11 +10,11 @@ from dfo_dist.methods.base import Task
 from dfo_dist.methods.noise import Noise
 from dfo_dist.methods.scales import FARTHEST, NARROW, NEAR, WIDE, Axis, Finding, shared
 from dfo_dist.methods.stopping import EPSILON
+from dfo_dist.methods.yardsticks import FIRST_RADIUS
 from dfo_dist.problem import Array, Mask
 from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Proposal, Purpose
 
-SCATTERED, MOST_VARIETY = 0.4, 5  # of the scales; scattered points lie within this factor of that
 SMALL_START = 1e-3  # of the fallback scale: a start below this says nothing of its variable's size
 MOST_PROBES = 20  # of one variable
 
@@ -177,9 +177,8 @@ class Start:
         for offset in NARROW, WIDE:
             order = np.argsort(space.informed, kind="stable").tolist()
             yield from filter(None, (self._probe(i, offset * space.scale[i]) for i in order))
-        for drawn in count():  # the more workers there are, the more scales they can cover
-            variety = min(1 + drawn / (2 * space.n + 10), MOST_VARIETY)
-            move = SCATTERED * variety ** rng.uniform(-1, 1) * directions(rng, 1, space.n)[0]
+        while True:
+            move = FIRST_RADIUS * directions(rng, 1, space.n)[0]
             scale = space.scale if space.scale_given else np.array([finding.scale for finding in self._findings])
             yield Proposal(space.around(self.origin, move * scale), Purpose.PERTURBATION)
 

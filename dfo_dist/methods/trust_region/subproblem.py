@@ -11,10 +11,8 @@ from dfo_dist.problem.linear import Polytope
 from dfo_dist.surrogates.algebra import ball_shift, squares
 from dfo_dist.surrogates.taylor import Prediction, TaylorModel
 
-# Each iteration tries these Levenberg-Marquardt dampings, with these step lengths, and keeps the best.
-DAMPINGS = np.array([0, 0, 0.5, 3, 20, 200, 3000])
-LENGTHS = np.array([1, 0.4, 1, 1, 1, 1, 1])[:, None]
-VARIABLES_PER_RENEWAL = 16  # a Hessian costs n gradients, so it serves one iteration for each so many variables
+DAMPINGS = np.array([0, 0.5, 3, 20, 200, 3000])  # Levenberg-Marquardt's: each iteration keeps the best
+VARIABLES_PER_RENEWAL = 24  # a Hessian costs n gradients, so it serves one iteration for each so many variables
 MOST_DAMPING = 1e8
 ITERATIONS, TOLERANCE = 20, 1e-2  # with many variables there are fewer iterations, as each is dear
 
@@ -66,8 +64,8 @@ class Subproblems:
 
     def __init__(self, model: TaylorModel, region: Region, radii: Array, cautions: Array, typical_gain: float) -> None:
         self._model, self._gain, self._xp = model, float(typical_gain), namespace(there := model.centre)
-        self._radii, self._cautions, self._lower, self._upper, self._dampings, self._lengths = (
-            like(each, there) for each in (radii, cautions, region.lower, region.upper, DAMPINGS, LENGTHS)
+        self._radii, self._cautions, self._lower, self._upper, self._dampings = (
+            like(each, there) for each in (radii, cautions, region.lower, region.upper, DAMPINGS)
         )
         self._wall = region.wall and replace(region.wall, normal=like(region.wall.normal, there))
         self._shape = model.kernel.metric @ model.kernel.metric.T
@@ -131,7 +129,7 @@ class Subproblems:
         newton = _ball_moves(slopes, curvatures, position, room)
         along = xp.vecdot(newton * curvatures, newton) / (squares(newton) + 1e-300)
         unit = (along + 0.1 * xp.sqrt(squares(slopes)) / radii[:, None]) * self._damping[:, None]
-        moves = _ball_moves(slopes, curvatures + (unit * self._dampings)[:, :, None], position, room) * self._lengths
+        moves = _ball_moves(slopes, curvatures + (unit * self._dampings)[:, :, None], position, room)
         points = xp.minimum(xp.maximum(steps[:, None] + moves @ basis.mT, self._lower), self._upper)
         # Projecting onto the box can leave the ball, whose axes are not the box's.
         excess = xp.sqrt(squares(points @ self._model.kernel.metric)) / (1.05 * radii[:, None])

@@ -9,7 +9,8 @@ import numpy as np
 from dfo_dist.methods.base import Task
 from dfo_dist.methods.trust_region.finishing import Ending, Finish, proposals
 from dfo_dist.methods.trust_region.local import Local
-from dfo_dist.methods.trust_region.outlook import HORIZON, Outlook
+from dfo_dist.methods.trust_region.outlook import Outlook
+from dfo_dist.methods.yardsticks import HORIZON
 from dfo_dist.problem.geometry import directions
 from dfo_dist.problem.samples import Purpose
 
