@@ -15,9 +15,8 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from dfo_dist.methods.threads import blas_threads
+from dfo_dist.methods.threads import blas_threads, exact_threads
 from dfo_dist.problem import Array, Indices
 from dfo_dist.problem.samples import Samples
 from dfo_dist.problem.space import Space
@@ -154,16 +153,16 @@ class Call:
 
         def name(each: Any) -> tuple[Any, Summary | None] | None:
             if not isinstance(each, TaylorModel):
-                return ("space", None) if each is known["space"] else None
+                return ("space", None) if each is space else None
             key = next((key for key, model in models.items() if model is each), self.key)
             new, models[key] = key not in models, each
             return key, each.summary if new else None
 
         try:
-            (function, arguments), _ = _loads(self.message, resolve), known["space"]
+            space, (function, arguments) = known["space"], _loads(self.message, resolve)
         except KeyError:
             return None
-        with np.errstate(all="ignore"), threadpool_limits(self.threads, "blas"):
+        with np.errstate(all="ignore"), exact_threads(self.threads):
             return _dumps(function(*arguments), name)
 
 

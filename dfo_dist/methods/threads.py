@@ -41,6 +41,11 @@ def blas_threads() -> int:
     return min((library.num_threads for library in _libraries()), default=1)
 
 
+def exact_threads(count: int) -> AbstractContextManager[Any]:
+    """For a process that works in the solver's stead, and that Ray has started with one thread."""
+    return _controller().limit(limits=count)
+
+
 @dataclass
 class Effort:
     """Seconds that a run's finished evaluations took in this process: on the clock, and on their threads' CPU."""
@@ -203,11 +208,15 @@ class _Blas:
                 library.clear_controlling_thread()
 
 
-@cache
 def _libraries() -> list[Any]:
+    return _controller().lib_controllers
+
+
+@cache
+def _controller() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _start_afresh() -> None:

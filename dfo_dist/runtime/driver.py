@@ -7,7 +7,7 @@ from typing import Any
 
 from dfo_dist.methods.status import Status
 from dfo_dist.methods.threads import solver_threads
-from dfo_dist.methods.trust_region.search import USEFUL_GRADIENTS
+from dfo_dist.methods.trust_region.search import USEFUL_GRADIENTS, most_in_reserve
 from dfo_dist.problem import Array
 from dfo_dist.problem.samples import Purpose
 from dfo_dist.runtime import log
@@ -143,7 +143,7 @@ class Driver:
             self._arrived and (due := self._pace.hold_until(self._first_arrival, self._running)) > self._executor.now()
         ):
             return due
-        count = max(width + min(self._reserve, width) - in_flight, 0)
+        count = max(width + min(self._reserve, most_in_reserve(width, self._planner.solver.space.n)) - in_flight, 0)
         self._planner.solver.final_point = self._record.keeps_files
         step = partial(self._threads()(self._planner.step), self._arrived, self._trained, width, count)
         self._arrived, self._trained, self._width, self._solving = [], None, width, True

@@ -38,16 +38,18 @@ class Pace:
         return median if ordered[-1 - tenth] - ordered[tenth] <= ALIKE * median + self._jitter else None
 
     def reserve(self, seconds: float, arrived: int, workers: int, variables: int) -> int:
-        """After a step of the solver: the points to have ready for the slots that come free during the next.
+        """After a step of the solver: the points to ask for beyond the workers. They must last two steps, since those
+        that a step is asked for come only at its end.
 
         Evaluations of equal length end together. Most of a round must then be planned ahead, which pays if the solver
         is slow and a round is less than a gradient.
         """
         self._steps.append(seconds)
         if (usual := self.usual_duration()) is None:
-            return arrived
-        waiting = sum(self._steps) / len(self._steps) / (usual + self._jitter + 1e-9)
-        return max(workers - TRIALS, 0) * (workers < variables and waiting > WAITING)
+            return 2 * arrived
+        waiting = sum(self._steps) / len(self._steps) / (usual + 1e-9)
+        ahead = workers < variables and waiting > WAITING
+        return max(workers * math.ceil(2 * waiting) - TRIALS, 0) if ahead else 0
 
     def hold_until(self, first_arrival: float, running: Iterable[Evaluation]) -> float:
         """The time until which it is worth waiting for those `running` that are about to finish."""

@@ -153,3 +153,10 @@ def test_whatever_happens_the_budget_and_the_slots_hold(
     started, finished = np.array(column(result, "started")), np.array(column(result, "finished"))
     assert ((started[:, None] >= started) & (started[:, None] < finished)).sum(axis=1).max() <= workers
     assert result.timing.training_hidden <= result.timing.training + 1e-9
+
+
+@pytest.mark.parametrize("solver", [0.2, 2])
+def test_with_many_variables_a_slow_solver_plans_ahead_of_equal_evaluations(sampler, solver):
+    executor = SimulatedExecutor(16, solver=solver)
+    result = dfo_dist.minimize(bowl, np.zeros(200), executor=executor, max_time=60, run_dir=False, progress=False)
+    assert result.timing.utilization > 0.9 > 1 / (1 + solver)

@@ -16,7 +16,7 @@ from dfo_dist.methods.trust_region.finishing import Ending
 from dfo_dist.methods.trust_region.grid import with_differences
 from dfo_dist.methods.trust_region.local import Local
 from dfo_dist.methods.trust_region.pricing import first_prices
-from dfo_dist.methods.trust_region.search import Context, Search, useful_workers
+from dfo_dist.methods.trust_region.search import Context, Search, most_in_reserve, useful_workers
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
 from dfo_dist.methods.trust_region.training import Training
@@ -175,7 +175,7 @@ class TrustRegion:
             offers = self._start.propose(min(count, room))
             return self._offers(count, gathered) if self._start.urgent and not offers else offers
         width = self._search.shares(self._workers)[1]
-        width *= 1 + (width == self._workers)  # a driver may keep a reserve beyond its workers
+        width += most_in_reserve(width, self._task.space.n) * (width == self._workers)
         for lane in sorted(self._search.lanes, key=lambda lane: lane.pending):
             if lane.pending < width and (offers := lane.propose(min(count, width - lane.pending))):
                 return offers

@@ -254,3 +254,8 @@ def useful_workers(task: Task, noise: Noise) -> int:
     """
     n, slopes_suffice = task.space.n, task.goal.squares and not noise.random
     return max(USEFUL_GRADIENTS * (n + 1), USEFUL_POINTS * (1 if slopes_suffice else min(n + 1, 5)))
+
+
+def most_in_reserve(workers: int, n: int) -> int:
+    """The points that a driver may hold ready beyond its workers: a round, or half a gradient. More would go stale."""
+    return max(workers, n // 2)
