@@ -52,9 +52,14 @@ def repriced(goal: Limited, local: Local, negligible: float, pace: float, random
             replace(program, values=program.values - trial.prices * trial.insets),
         )
         left, share = bare.violation(solution.move), solution.shares[limits].sum()
-        if left <= max(bare.violation(np.zeros(n)) / 2, negligible / local.value_unit) or is_idle(program, left):
+        ample = share < 0.99  # then what is left is only rounding error, which a higher penalty would make worse
+        if (
+            ample
+            or left <= max(bare.violation(np.zeros(n)) / 2, negligible / local.value_unit)
+            or is_idle(program, left)
+        ):
             least = 1 if attempt or local.space.discrete.any() or not share else 0.5**pace
-            factor = np.clip(SAFETY * share, least, 1 + (share < 0.99))
+            factor = np.clip(SAFETY * share, least, 1 + ample)
             penalty *= 1 if least < 1 and 0.7 < SAFETY * share < 1.3 else factor
             break
         penalty *= RAISE
