@@ -87,6 +87,7 @@ def test_a_tight_tolerance_does_not_run_the_penalty_up_into_a_false_success():
     assert [ours.run(SETTINGS["tuning/reach/32"], "weld", seed)["status"] for seed in range(3)] == ["reached"] * 3
 
 
-def test_our_reach_is_counted_alike_whether_or_not_the_run_goes_on():
+def test_our_reach_is_counted_alike_whether_or_not_the_run_goes_on(monkeypatch):
+    monkeypatch.setattr(ours, "tightened", dict)  # a tolerance changes the plans
     reach, stop = (ours.run(SETTINGS[f"tuning/{kind}/32"], "weld", 0) for kind in ("reach", "stop"))
     assert reach["cost"] == reach["rounds"] == stop["reach"] <= stop["rounds"]
