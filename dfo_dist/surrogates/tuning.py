@@ -48,7 +48,8 @@ def tune(start: Factorisation, evaluations: Effort, bends: bool = True) -> Facto
             fit = Factorisation(start.kernel.at(start.kernel.theta + move * stride), start.data, start.jitter)
             best = fit if fit.misfit < best.misfit else best
             misfits.append(best.misfit)
-        gaining = misfits[-3:][0] - best.misfit > BRISK * len(fit.data.points)
+        overshot = best is start and len(misfits) <= 3  # a long window's likelihood is too sharp for the first step
+        gaining = overshot or misfits[-3:][0] - best.misfit > BRISK * len(fit.data.points)
         if len(misfits) > (most if gaining else least):
             raise StopIteration  # SciPy would finish its line search first
         if fit.misfit == np.inf:

@@ -114,4 +114,4 @@ def test_tuning_goes_on_only_while_it_gains_briskly():
     start = Factorisation(Kernel(prior, prior.mean), data_of(lambda x: outputs(x / 3) ** 2, 60, rng)[0])
     assert tune(start, (1, 20)).misfit < tune(start, (1, 1)).misfit - 10
     tuned = tune(start, (40, 40))
-    assert tune(tuned, (1, 20)).misfit == tune(tuned, (1, 1)).misfit
+    assert tune(tuned, (1, 20)).misfit == tune(tuned, (1, 3)).misfit

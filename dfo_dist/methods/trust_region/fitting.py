@@ -27,6 +27,7 @@ from dfo_dist.surrogates.taylor import TaylorModel
 from dfo_dist.surrogates.tuning import Effort, TuningJob, confine_noise, likeliest_links, scan_noise, tune, tune_either
 
 TUNING = 10  # the most likelihood evaluations in one tuning; more only overfit
+SOFTEST = 1e-3  # of the Jacobian's largest singular value: or slopes not yet seen would be taken for none
 BLUR = 20  # deviations of the noise: outputs that are no larger all have much the same noise
 UNHEARD = 1e-8  # of a typical change: noise that a model may always assume
 NEAR_SHARE, FAR_SHARE = 0.2, 1e-4  # of the penalty: the weight in the likelihood of the nearest limits, and of others
@@ -43,7 +44,7 @@ def curvature_of(local: Local, hessian: Array) -> Array | None:
     if local.goal.squares:
         slopes = finite(local.model.origin.slopes[0])
         squares, axes = xp.linalg.eigh(slopes @ slopes.T)
-        return host((axes * xp.sqrt(xp.abs(squares))) @ axes.T)
+        return host((axes * xp.sqrt(xp.abs(squares) + SOFTEST**2 * xp.max(squares))) @ axes.T)
     if not (np.isfinite(hessian).all() and hessian.any()):
         return None
     curvatures, axes = xp.linalg.eigh(kernel.inverse_metric @ like(hessian, kernel.metric) @ kernel.inverse_metric.T)
@@ -76,7 +77,7 @@ def fit_model(window: Window, band: Band, memory: Memory, fresh: int, doubt: boo
     # In a symmetric problem the first perturbations tie, and tuning would put that down to curvature.
     tied = memory.last is None and np.median(data.squares) <= EPSILON * data.change
     evaluations = (0, 0) if tied else _affordable(min(1 + fresh, TUNING), data)
-    if not tied and len(steps) < DEAR_POINTS:
+    if not tied and (doubt or len(steps) < DEAR_POINTS):
         fit = confine_noise(tune_either(fit, evaluations))
     if kernel.prior.degree > 2 and _can_link(data, outputs):
         fit, links = _linked(fit, placed(outputs[:-1] - outputs[-1], device), evaluations)
@@ -143,7 +144,7 @@ def _linked(fit: Factorisation, changes: Tensor, evaluations: Effort) -> tuple[F
 
 
 def tuning_job(local: Local) -> TuningJob:
-    """For a dear window it does all the tuning, and each fit is left with one factorisation.
+    """For a dear window it does the tuning, and a fit that is in no doubt is left with one factorisation.
 
     For another it is a second opinion. That starts from the prior, as the fits may be stuck in a rut.
     """

@@ -15,6 +15,7 @@ from dfo_dist.methods.trust_region.progress import Progress
 from dfo_dist.methods.trust_region.restarts import Minimum, Restart, add_minimum, survey
 from dfo_dist.methods.trust_region.settings import TrustRegionSettings
 from dfo_dist.methods.trust_region.start import Start
+from dfo_dist.methods.trust_region.window import DEAR_POINTS
 from dfo_dist.methods.yardsticks import FIRST_RADIUS, SLOW
 from dfo_dist.problem import Mask
 from dfo_dist.problem.samples import Proposal
@@ -151,6 +152,8 @@ class Search:
         task, settings = self._task, self._context.settings
         progress = Progress(task, self._context.tolerance, settings.detect_stagnation)
         modeller = Modeller(task, self._context.noise, self._context.degree, settings.points, first_row)
+        if self._ended is not None and self._ended.local is not None and len(self._ended.local.rows) >= DEAR_POINTS:
+            modeller.remember(kernel=self._ended.modeller.memory.kernel)  # it is tuned too seldom to begin anew
         radius *= FIRST_RADIUS * np.sqrt(task.space.n)
         descent = Descent(task, self._context.noise, modeller, progress, row, self.scale, radius)
         descent.last_resort = settings.restart == "none" or self._ended is not None or task.goal is not task.goal.plain
