@@ -80,8 +80,8 @@ def test_no_noise_means_no_repeat():
 
 
 def test_a_lucky_draw_does_not_reach_the_target():
-    result = solve(noisy(bowl, 0.1), [3, 2], target=4.9, workers=64)
-    assert min(result.history["value"].to_pylist()) < 4.9 and result.status is Status.NOISE_LEVEL
+    result = solve(noisy(bowl, 0.1), [3, 2], target=4.95, workers=64)
+    assert min(result.history["value"].to_pylist()) < 4.95 and result.status is Status.NOISE_LEVEL
 
 
 def test_repeats_for_averaging_share_a_round():

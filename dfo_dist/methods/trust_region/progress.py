@@ -18,7 +18,7 @@ from dfo_dist.methods.yardsticks import SLOW
 CRAWL_SHARE, CRAWL_EFFORT = 1e-2, 3  # the objective; then a kink or an edge is looked for
 SLOW_EFFORT = 30  # the objective, by `SLOW`
 AUDIBLE_SHARE, STAGNANT_EFFORT = 0.3, 8  # the noise, or the tolerance
-NEARLY = 100  # tolerances: with less left to gain, the next round is probably the last
+NEARLY = 100  # tolerances: with less left to gain, or hardly any, the next round is probably the last
 SURPRISE = 10  # times the gain that was promised: a larger decrease or jump must be looked into before the end
 LOUD = 1e-6  # of the decrease so far: noise that could hide a gain that matters
 STUCK = 1e-3  # of a violation: if no more of it can be removed, it is the least
@@ -106,7 +106,7 @@ class Progress:
         self.negligible = wanted + floor + zero * (abs(value) <= 10 * max(promised, 0))
         idle = promised <= self.negligible or vanishing
         self.settled = idle and (not gap or promised + gap <= self.negligible)  # or a step must make x feasible
-        self.nearly = promised <= NEARLY * self.negligible
+        self.nearly = promised <= max(NEARLY * self.negligible, SLOW / 10 * tolerance.size(value))
         stagnant = self.stagnation >= STAGNANT_EFFORT and (self._detect_stagnation or not local.shown_noise)
         stalled = radius < small_step.min() / 10 or self._slow.effort >= SLOW_EFFORT
         if not (idle or stalled or self._crawl.effort or gap == np.inf or (squares and value == 0)):
